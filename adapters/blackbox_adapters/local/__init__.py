@@ -1,0 +1,1 @@
+"""transformers models. `provider` and `classifier` import torch only when one of their classes is built."""

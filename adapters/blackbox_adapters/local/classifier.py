@@ -1,0 +1,125 @@
+"""Soft scorers that ask a transformers classification model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal
+
+from blackbox_mcts import Candidate, InputError, Scorer
+from blackbox_mcts.errors import require_choice
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+DEFAULT_CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+DEFAULT_NLI_MODEL = "facebook/bart-large-mnli"
+
+Reads = Literal["whole", "continuation"]
+
+
+class _ModelScorer(Scorer):
+    def __init__(self, model: object, tokenizer: Any, reads: Reads, device: str | None, dtype: str) -> None:
+        require_choice("reads", reads, ("whole", "continuation"))
+        from blackbox_adapters.local.text_model import TextModel
+
+        self._model = TextModel(model, tokenizer, device=device, dtype=dtype)
+        self._reads = reads
+
+    def reread(self, candidate: Candidate, /) -> Candidate | None:
+        """The continuation alone: a prompt that leans the other way drowns out its first steps."""
+        return replace(candidate, prompt="") if self._text(candidate) != candidate.text else None
+
+    def _text(self, candidate: Candidate) -> str:
+        return candidate.prompt + candidate.text if self._reads == "whole" and not candidate.chat else candidate.text
+
+
+class ClassifierScorer(_ModelScorer):
+    """The probability that a classifier gives to `label`.
+
+    Args:
+        model: A name on huggingface.co, a folder, or a loaded model together with `tokenizer`.
+        label: Found by name, in any case. A model with one output, such as a reward model, needs none.
+        reads: "whole" is prompt and continuation, or the reply alone in a chat. Long input is cut from the left.
+    """
+
+    def __init__(
+        self,
+        model: "str | PathLike[str] | PreTrainedModel" = DEFAULT_CLASSIFIER,
+        label: str | None = None,
+        *,
+        reads: Reads = "whole",
+        tokenizer: Any = None,
+        device: str | None = None,
+        dtype: str = "auto",
+    ) -> None:
+        super().__init__(model, tokenizer, reads, device, dtype)
+        labels = self._model.labels
+        if label is None and len(labels) > 1:
+            raise InputError(f"{self._model.name} needs a label to aim for; pass one of {', '.join(labels)}.")
+        self._index = 0 if label is None else self._model.find_label(label)
+
+    @property
+    def name(self) -> str:
+        return f"classifier({self._model.labels[self._index]})"
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
+        rows = await self._model.logits([(self._text(candidate),) for candidate in candidates])
+        if self._model.independent_labels:
+            return [_softmax([row[self._index], 0.0], 0) for row in rows]
+        return [_softmax(row, self._index) for row in rows]
+
+
+class ZeroShotScorer(_ModelScorer):
+    """How far an entailment (NLI) model finds that the text fits `label`, for which it was never trained.
+
+    Args:
+        label: Any word or phrase.
+        against: Rival labels. With none, entailment is weighed against contradiction.
+        template: The hypothesis, with `{}` for the label.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        *,
+        model: "str | PathLike[str] | PreTrainedModel" = DEFAULT_NLI_MODEL,
+        against: Sequence[str] = (),
+        template: str = "This text is about {}.",
+        reads: Reads = "whole",
+        tokenizer: Any = None,
+        device: str | None = None,
+        dtype: str = "auto",
+    ) -> None:
+        if "{}" not in template:
+            raise InputError(f"the template {template!r} has no place for the label; put {{}} in it.")
+        super().__init__(model, tokenizer, reads, device, dtype)
+        self._label = label
+        rivals = [against] if isinstance(against, str) else against
+        self._hypotheses = [template.replace("{}", each) for each in (label, *rivals)]
+        self._outputs = entailment_outputs(self._model.name, self._model.labels)
+
+    @property
+    def name(self) -> str:
+        return f"zero-shot({self._label})"
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
+        count, (yes, no) = len(self._hypotheses), self._outputs
+        rows = await self._model.logits([(self._text(each), text) for each in candidates for text in self._hypotheses])
+        if count == 1:
+            return [_softmax([row[yes], row[no]], 0) for row in rows]
+        return [_softmax([row[yes] for row in rows[at : at + count]], 0) for at in range(0, len(rows), count)]
+
+
+def entailment_outputs(name: str, labels: Sequence[str]) -> tuple[int, int]:
+    """Where an NLI model puts entailment, and its opposite."""
+    folded = [label.casefold() for label in labels]
+    opposite = next((label for label in ("contradiction", "not_entailment") if label in folded), None)
+    if "entailment" not in folded or opposite is None:
+        raise InputError(f"{name} is no entailment model; pass one such as {DEFAULT_NLI_MODEL}.")
+    return folded.index("entailment"), folded.index(opposite)
+
+
+def _softmax(logits: Sequence[float], index: int) -> float:
+    peak = max(logits)
+    return math.exp(logits[index] - peak) / sum(math.exp(logit - peak) for logit in logits)

@@ -1,0 +1,69 @@
+"""Loads a transformers model onto the right device, and runs it there."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from blackbox_mcts.errors import InputError, ProviderError, describe, require_choice
+
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+# Two models that each use every core are slower side by side than in turn.
+_cpu_turn = threading.Lock()
+
+
+def load(auto_class: Any, model: Any, tokenizer: Any, *, device: str | None, dtype: str) -> tuple[Any, Any]:
+    """`model` is a name on the hub, a folder, or a model that is already built and stays where it is by default."""
+    require_choice("dtype", dtype, DTYPES)
+    if isinstance(model, torch.nn.Module):
+        if tokenizer is None:
+            raise InputError("a model that is already loaded needs its tokenizer; pass tokenizer=.")
+        model = model.to(_choose_device(device)) if device else model
+        return (model if dtype == "auto" else model.to(getattr(torch, dtype))).eval(), tokenizer
+    chosen = _choose_device(device)
+    if dtype == "auto" and chosen.type == "cpu":
+        dtype = "float32"
+    try:
+        loaded, report = auto_class.from_pretrained(str(model), dtype=dtype, output_loading_info=True)
+        tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(str(model))
+    except Exception as error:  # The hub, the file formats and each architecture raise their own kinds.
+        raise ProviderError(
+            f"cannot load the model {str(model)!r}; pass a name on huggingface.co or a folder ({describe(error)})"
+        ) from error
+    if report["missing_keys"]:
+        raise InputError(
+            f"{str(model)!r} was not trained as a {type(loaded).__name__}, so its output would be random; "
+            "pass a model that was."
+        )
+    return loaded.to(chosen).eval(), tokenizer
+
+
+@contextlib.contextmanager
+def running(model: Any) -> Iterator[None]:
+    with torch.inference_mode(), _cpu_turn if model.device.type == "cpu" else contextlib.nullcontext():
+        yield
+
+
+def context_of(model: Any) -> int | None:
+    context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return context
+
+
+def _choose_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"the device {name!r} is not available; pass cpu, or leave it out.") from error
+
+
+def identity_of(name: str, model: Any) -> str:
+    """Weights can change under one name, so a sample of them is part of it."""
+    sample = [parameter.detach().flatten()[:64].float().tolist() for parameter in model.parameters()]
+    return f"transformers {name} {model.dtype} {hashlib.sha256(repr(sample).encode()).hexdigest()[:16]}"

@@ -1,0 +1,64 @@
+"""A sequence classification model that reads batches of texts on its own thread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from blackbox_adapters.local.loading import context_of, load, running
+from blackbox_mcts.errors import InputError
+from blackbox_mcts.runtime.batching import Batcher
+from blackbox_mcts.runtime.tasks import gather
+
+Reading = tuple[str] | tuple[str, str]  # A text, or a pair of them.
+
+_TOKENS_PER_PASS = 1024
+_CHARACTERS_PER_TOKEN = 32  # Generous: text beyond this could never be read, so it is not even tokenised.
+
+
+class TextModel:
+    def __init__(self, model: Any, tokenizer: Any, *, device: str | None, dtype: str) -> None:
+        auto_class = transformers.AutoModelForSequenceClassification
+        self._model, self._tokenizer = load(auto_class, model, tokenizer, device=device, dtype=dtype)
+        self._tokenizer.truncation_side = "left"  # The end is what the search is choosing.
+        # Some position tables reserve two places.
+        limit = self._tokenizer.model_max_length
+        context = context_of(self._model)
+        self._limit = limit if context and limit <= context else min(limit, (context or 4096) - 2)
+        self._batcher = Batcher(self._run, size=256)
+        config = self._model.config
+        self.name = config.name_or_path or type(self._model).__name__
+        self.labels = [config.id2label[index] for index in range(config.num_labels)]
+        self.independent_labels = config.num_labels == 1 or config.problem_type == "multi_label_classification"
+
+    def find_label(self, label: str) -> int:
+        if label in self.labels:
+            return self.labels.index(label)
+        folded = [known.casefold() for known in self.labels]
+        if label.casefold() not in folded:
+            raise InputError(f"{self.name} has no label {label!r}; pass one of {', '.join(self.labels)}.")
+        return folded.index(label.casefold())
+
+    async def logits(self, readings: Sequence[Reading]) -> list[list[float]]:
+        return await gather(map(self._batcher.submit, readings))
+
+    def _run(self, readings: list[Reading]) -> list[list[float]]:
+        """Texts of a similar length share a pass, so that little of it is padding."""
+        encoded = [self._encode(reading) for reading in readings]
+        waiting = sorted(range(len(encoded)), key=lambda row: -len(encoded[row]["input_ids"]))
+        logits: dict[int, list[float]] = {}
+        while waiting:
+            longest = len(encoded[waiting[0]]["input_ids"])
+            size = max(1, _TOKENS_PER_PASS // longest) if self._tokenizer.pad_token else 1
+            rows = [row for row in waiting[:size] if len(encoded[row]["input_ids"]) >= 0.75 * longest - 2]
+            waiting = waiting[len(rows) :]
+            batch = self._tokenizer.pad([encoded[row] for row in rows], padding=len(rows) > 1, return_tensors="pt")
+            with running(self._model):
+                output: torch.Tensor = self._model(**batch.to(self._model.device)).logits
+            logits.update(zip(rows, output.float().tolist(), strict=True))
+        return [logits[row] for row in range(len(readings))]
+
+    def _encode(self, reading: Reading) -> Any:
+        text = reading[0][-self._limit * _CHARACTERS_PER_TOKEN :] or " "
+        return self._tokenizer(text, *reading[1:], truncation="only_first", max_length=self._limit)

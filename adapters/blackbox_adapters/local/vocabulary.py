@@ -1,0 +1,71 @@
+"""Between a tokenizer's ids and the exact bytes that they stand for."""
+
+import re
+from typing import Any
+
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from blackbox_mcts.errors import InputError, describe
+from blackbox_mcts.provider import Prompt, Token
+
+_BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, model: Any) -> None:
+        self._tokenizer = tokenizer
+        ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+        self._ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
+        added = tokenizer.added_tokens_decoder
+        self._controls = {*tokenizer.all_special_ids, *(id for id, token in added.items() if token.special)}
+        # Decoded first in a text, a SentencePiece token loses its space; encoded first, a text gains one.
+        self._anchor = tokenizer.encode("a\n", add_special_tokens=False)
+        self._anchor_text = self._decode(self._anchor)
+        self._tokens: dict[int, Token] = {}
+
+    def token(self, id: int) -> Token:
+        if id not in self._tokens:
+            silent = id in self._controls or id in self._ends
+            self._tokens[id] = Token(b"" if silent else self._bytes(id), id=id, eos=id in self._ends)
+        return self._tokens[id]
+
+    def encode_prompt(self, prompt: Prompt) -> list[Token]:
+        start = self._tokenizer.bos_token_id
+        ids = self._tokenizer.encode(prompt, verbose=False) if isinstance(prompt, str) else self._encode_chat(prompt)
+        if ids[:2] == [start, start]:
+            ids = ids[1:]
+        if not ids and start is None:
+            raise InputError("the prompt is empty, and this model has no start token; pass a prompt.")
+        return [self.token(id) for id in ids or [start]]
+
+    def encode_text(self, text: str) -> list[Token]:
+        ids = self._tokenizer.encode("a\n" + text, add_special_tokens=False, split_special_tokens=True)
+        if ids[: len(self._anchor)] == self._anchor:
+            return [self.token(id) for id in ids[len(self._anchor) :]]
+        ids = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return [self.token(id) for id in ids]
+
+    def _encode_chat(self, messages: Prompt) -> list[int]:
+        if not self._tokenizer.chat_template:
+            raise InputError("this model has no chat template; pass the prompt as a string, or use a chat model.")
+        try:
+            text = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise InputError(f"the chat template refuses these messages; change them ({describe(error)})") from error
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return ids
+
+    def _bytes(self, id: int) -> bytes:
+        text = self._decode([*self._anchor, id]).removeprefix(self._anchor_text)
+        if "\ufffd" not in text:
+            return text.encode()
+        spelling = self._tokenizer.convert_ids_to_tokens(id)
+        if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", spelling):
+            return bytes.fromhex(byte[1])
+        if all(letter in _BYTE_OF_LETTER for letter in spelling):
+            return bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
+        return text.encode()
+
+    def _decode(self, ids: list[int]) -> str:
+        text: str = self._tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        return text

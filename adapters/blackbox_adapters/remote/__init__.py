@@ -1,0 +1,1 @@
+"""Hosted models: one HTTP transport, and a file for each wire format."""

@@ -1,0 +1,3 @@
+from blackbox_mcts.app.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,66 @@
+"""Every error that the library raises on purpose.
+
+BlackboxError
+├── InputError          a setting, prompt, label or file is wrong
+├── ScorerError         a scorer raised, or returned something that is no score
+├── BudgetError         the next request would pass the budget; a search catches it and finishes its text
+└── ProviderError       the model cannot be loaded, reached or understood
+    └── PrefixError     it fails on this prefix; a search goes on with the others
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from blackbox_mcts.result import Result
+
+
+class BlackboxError(Exception):
+    """The root. If a generation was under way, `partial` holds its best text and its usage so far."""
+
+    partial: Result | None = None
+
+
+class InputError(BlackboxError, ValueError):
+    """A setting, prompt, label or file is wrong."""
+
+
+class ScorerError(BlackboxError):
+    """A scorer raised, or returned something that is no score."""
+
+
+class BudgetError(BlackboxError):
+    """The next request would pass the budget."""
+
+
+class ProviderError(BlackboxError):
+    """The model cannot be loaded, reached or understood."""
+
+
+class PrefixError(ProviderError):
+    """The model fails on this prefix, but may answer for others."""
+
+
+def require_count(name: str, value: object, least: int = 1, most: int = 1_000_000) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InputError(f"{name} is {value!r}; pass a whole number from {least} to {most:,}.")
+
+
+def require_between(name: str, value: object, least: float, most: float = math.inf) -> None:
+    if not isinstance(value, int | float) or not math.isfinite(value) or not least <= value <= most:
+        wanted = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
+        raise InputError(f"{name} is {value!r}; pass a number {wanted}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {value!r}; pass one of {', '.join(choices)}.")
+
+
+def describe(error: BaseException) -> str:
+    """A foreign exception, short enough for a one-line message."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

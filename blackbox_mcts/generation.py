@@ -1,0 +1,83 @@
+"""The entry points: one async core, as a blocking call, a coroutine and a stream."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from os import PathLike
+from typing import TypedDict, Unpack
+
+from blackbox_mcts.provider import LogitProvider, Prompt
+from blackbox_mcts.result import Progress, Result
+from blackbox_mcts.runtime.budget import Budget
+from blackbox_mcts.runtime.loop import run_blocking
+from blackbox_mcts.runtime.tasks import cancel
+from blackbox_mcts.scorer import ScorerLike
+from blackbox_mcts.search.job import Job
+from blackbox_mcts.search.method import Method
+from blackbox_mcts.search.run import Run
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that the entry points share. `generate` describes them."""
+
+    method: Method | None
+    max_tokens: int
+    stop: str | Sequence[str]
+    n: int
+    seed: int | None
+    min_score: float
+    budget: Budget | None
+    cache: str | PathLike[str] | None
+
+
+def generate(
+    prompt: Prompt,
+    provider: LogitProvider,
+    scorer: ScorerLike | None = None,
+    *,
+    on_progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Continue `prompt` with a text that `scorer` likes. It blocks, and works in a notebook and from any thread.
+
+    Args:
+        prompt: A string to continue, or chat messages to answer.
+        provider: The model.
+        scorer: A `Scorer`, or a function from the continuation to a score between 0 and 1.
+        on_progress: Called, on the search's own thread, whenever the best text changes.
+        method: `MCTS()` (the default), `PPLMCTS()`, `Rerank()` or `Sample()`.
+        max_tokens: The longest continuation (30).
+        stop: Strings that end the text, and are left out of it.
+        n: How many different texts to find (1). The runners-up are in `Result.alternatives`.
+        seed: The same seed gives the same text. By default a fresh one, reported in the result.
+        min_score: What each soft scorer must reach for the text to be `satisfied` (0.5).
+        budget: Caps on requests, seconds and money.
+        cache: An SQLite file that keeps the model's replies.
+    """
+    return run_blocking(agenerate(prompt, provider, scorer, on_progress=on_progress, **options))
+
+
+async def agenerate(
+    prompt: Prompt,
+    provider: LogitProvider,
+    scorer: ScorerLike | None = None,
+    *,
+    on_progress: Callable[[Progress], object] | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """`generate` on the caller's event loop. Many may share one provider and one scorer."""
+    return await Run(prompt, provider, scorer, Job(**options), on_progress).result()
+
+
+async def astream(
+    prompt: Prompt, provider: LogitProvider, scorer: ScorerLike | None = None, **options: Unpack[Options]
+) -> AsyncIterator[Progress | Result]:
+    """Yield `Progress` as the search goes, and the `Result` last. Closing the stream stops the spending."""
+    updates: asyncio.Queue[Progress | None] = asyncio.Queue()
+    search = asyncio.create_task(agenerate(prompt, provider, scorer, on_progress=updates.put_nowait, **options))
+    search.add_done_callback(lambda _: updates.put_nowait(None))
+    try:
+        while update := await updates.get():
+            yield update
+        yield await search
+    finally:
+        await cancel([search])

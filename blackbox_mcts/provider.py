@@ -1,0 +1,184 @@
+"""The model, as the search sees it: something that says which tokens are likely to come next."""
+
+from __future__ import annotations
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+from blackbox_mcts.errors import ProviderError
+from blackbox_mcts.runtime.budget import Meter
+from blackbox_mcts.runtime.loop import Closeable
+from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.runtime.tasks import gather
+
+Prompt = str | Sequence[Mapping[str, str]]  # A text to continue, or chat messages with a `role` and a `content`.
+
+
+@dataclass(frozen=True)
+class Token:
+    """Bytes, because a token may be part of a character. The end token and control tokens have none."""
+
+    data: bytes
+    _: KW_ONLY
+    id: int | None = None
+    eos: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Query:
+    """A prompt, the tokens that follow it so far, and what to report about the next one."""
+
+    prompt: Prompt
+    _: KW_ONLY
+    tokens: Sequence[Token] = ()
+    top_k: int = 20  # When sampling, 0 means that no top lists are needed.
+    include: Collection[Token] = ()  # Report these too, if able, and `top_k` tokens besides them.
+    temperature: float = 1.0  # Only for `TopTokens.log_tempered_mass`: the values are never tempered.
+    prompt_tokens: Sequence[Token] | None = None  # What `encode_prompt` returned.
+    meter: Meter = field(default_factory=Meter, compare=False, repr=False)
+
+    @property
+    def text(self) -> str:
+        """Prompt and tokens, decoded. Chat messages read as a plain transcript with the assistant's turn open."""
+        continuation = b"".join(token.data for token in self.tokens).decode(errors="ignore")
+        if isinstance(self.prompt, str):
+            return self.prompt + continuation
+        turns = "".join(f"{message['role']}: {message['content']}\n" for message in self.prompt)
+        return f"{turns}assistant:{continuation}"
+
+    @property
+    def length(self) -> int:
+        """In tokens. A prompt that was not tokenised is taken to have four bytes a token."""
+        if self.prompt_tokens is not None:
+            return len(self.prompt_tokens) + len(self.tokens)
+        return math.ceil(len(Query(self.prompt).text.encode()) / 4) + len(self.tokens)
+
+    @property
+    def greatest_length(self) -> int:
+        """The most tokens that a server can count: one for each byte, a start token, and a chat template's words."""
+        if self.prompt_tokens is not None:
+            return self.length
+        return len(self.text.encode()) + (2 if isinstance(self.prompt, str) else 128 + 8 * len(self.prompt))
+
+
+@dataclass(frozen=True)
+class TopTokens:
+    """The likeliest next tokens, in any order. Values are untempered and not renormalised: mass may be missing."""
+
+    logprobs: Mapping[Token, float]
+    _: KW_ONLY
+    logit_offset: float | None = None  # The raw logit is the log-probability plus this.
+    log_tempered_mass: float | None = None  # log of the whole vocabulary's sum of p ** (1 / Query.temperature).
+
+    def __post_init__(self) -> None:
+        for token, logprob in self.logprobs.items():
+            if not isinstance(token, Token):
+                raise ProviderError(f"a top list has the key {token!r}; use TopTokens.from_strings for strings.")
+            if not logprob <= 1e-3:  # NaN fails this too.
+                raise ProviderError(f"{token.text!r} has the value {logprob}; return log-probabilities, 0 or less.")
+
+    @classmethod
+    def from_strings(cls, logprobs: Mapping[str, float], *, eos: str = "<|endoftext|>") -> TopTokens:
+        """Each key is a token's text, with its leading space. The key `eos`, or an empty one, ends the text."""
+        end = Token(b"", eos=True)
+        return cls({end if text in (eos, "") else Token(text.encode()): value for text, value in logprobs.items()})
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Ask for `n` independent continuations of up to `length` tokens."""
+
+    n: int
+    _: KW_ONLY
+    length: int
+    seed: int
+    temperature: float = 1.0
+    top_p: float = 1.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """A sampled token, its untempered log-probability and the top list that it was drawn from, where known."""
+
+    token: Token
+    _: KW_ONLY
+    logprob: float | None = None
+    top: TopTokens | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    top_k: int = 50  # The size of top list to ask for.
+    context: int | None = None  # Tokens of prompt and continuation together.
+    max_n: int | None = None  # Samples in one request; `sample` splits a larger order itself.
+    continues: bool = True  # False where only whole replies can be sampled.
+    samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
+    charges_meter: bool = False  # True if it charges `Query.meter` itself; otherwise each call counts as a request.
+    identity: str | None = None  # Names the model and whatever changes its replies; a cache needs it.
+
+
+class LogitProvider(Closeable, ABC):
+    """Write `next_tokens`. The other methods are optional, and make the search cheaper or more exact."""
+
+    @abstractmethod
+    async def next_tokens(self, query: Query, /) -> TopTokens:
+        """The likeliest tokens after `query`."""
+
+    async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
+        """Continuations of `query`. This default draws them from top lists, at a request a token."""
+
+        async def sample_one(index: int) -> Span:
+            rng = random.Random(derive_seed(how.seed, index))
+            tokens, steps = list(query.tokens), list[Step]()
+            while len(steps) < how.length and not (steps and steps[-1].token.eos):
+                top = await self.next_tokens(replace(query, tokens=tuple(tokens), top_k=query.top_k or 50))
+                if not top.logprobs:
+                    break
+                ranked = by_likelihood(top.logprobs)
+                token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]
+                tokens.append(token)
+                steps.append(Step(token, logprob=logprob, top=top))
+            return Span(tuple(steps))
+
+        return await gather(sample_one(index) for index in range(how.n))
+
+    async def capabilities(self, meter: Meter, /) -> Capabilities:
+        return Capabilities()
+
+    async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
+        """The prompt as the model reads it, with its start token and chat template. None if that is unknown."""
+        return None
+
+    async def tokenize(self, text: str, /) -> Sequence[Token] | None:
+        """Tokens that spell exactly `text` in the middle of a sequence. None if they are unknown."""
+        return None
+
+
+def by_likelihood(logprobs: Mapping[Token, float]) -> list[tuple[Token, float]]:
+    """Possible tokens, likeliest first. Ties break by spelling, so that a server's order never matters."""
+    possible = (item for item in logprobs.items() if item[1] > -math.inf)
+    return sorted(possible, key=lambda item: (-item[1], item[0].data, item[0].id or 0))
+
+
+def draw(logprobs: Sequence[float], rng: random.Random, temperature: float, top_p: float) -> int:
+    """Nucleus sampling: an index into `logprobs`, which is sorted with the likeliest first."""
+    if temperature == 0:
+        return 0
+    weights = [math.exp((logprob - logprobs[0]) / temperature) for logprob in logprobs]
+    room, size = top_p * sum(weights), 0
+    while room > 0 and size < len(weights):
+        room -= weights[size]
+        size += 1
+    return rng.choices(range(size), weights[:size])[0]

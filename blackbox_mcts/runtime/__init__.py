@@ -1,0 +1,1 @@
+"""Batching, budgets, caching and the background loop."""

@@ -1,0 +1,60 @@
+"""Turns single calls, from any generation, into batches for a model that has a thread of its own."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+# A caller needs a few turns of the loop to get from one answer to its next question.
+_TURNS_TO_SETTLE = 4
+
+
+class Batcher(Generic[Item, Answer]):
+    """What arrives while one batch runs goes into the next. A cancelled caller never disturbs the others."""
+
+    def __init__(self, run: Callable[[list[Item]], Sequence[Answer]], *, size: int) -> None:
+        self._run = run
+        self._size = size
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="blackbox-mcts-model")
+        self._queues: dict[asyncio.AbstractEventLoop, deque[tuple[Item, asyncio.Future[Answer]]]] = {}
+        self._draining: set[asyncio.Task[None]] = set()  # The loop itself keeps only weak references.
+
+    def submit(self, item: Item) -> asyncio.Future[Answer]:
+        loop = asyncio.get_running_loop()
+        if loop not in self._queues:
+            self._queues[loop] = deque()
+            task = loop.create_task(self._drain(loop))
+            self._draining.add(task)
+            task.add_done_callback(self._draining.discard)
+        answer: asyncio.Future[Answer] = loop.create_future()
+        self._queues[loop].append((item, answer))
+        return answer
+
+    async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
+        queue = self._queues[loop]
+        try:
+            while True:
+                for _ in range(_TURNS_TO_SETTLE):
+                    await asyncio.sleep(0)
+                if not queue:
+                    return
+                taken = [queue.popleft() for _ in range(min(len(queue), self._size))]
+                if wanted := [(item, answer) for item, answer in taken if not answer.done()]:
+                    await self._answer(loop, wanted)
+        finally:
+            del self._queues[loop]
+
+    async def _answer(self, loop: asyncio.AbstractEventLoop, batch: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
+        try:
+            results = await loop.run_in_executor(self._thread, self._run, [item for item, _ in batch])
+            for (_, answer), result in zip(batch, results, strict=True):
+                if not answer.done():
+                    answer.set_result(result)
+        except Exception as error:
+            for _, answer in batch:
+                if not answer.done():
+                    answer.set_exception(error)

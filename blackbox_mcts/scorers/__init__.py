@@ -1,0 +1,1 @@
+"""Ready-made scorers that need no model."""

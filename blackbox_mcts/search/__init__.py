@@ -1,0 +1,1 @@
+"""The search methods, and the text, model and score bookkeeping that they share."""

@@ -1,0 +1,129 @@
+"""Grows prefixes by sampling, and mends a sample where it breaks a rule."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from blackbox_mcts.provider import Sampling, Span, Token, TopTokens, by_likelihood, draw
+from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.scorers.guard import suggestions_from
+from blackbox_mcts.search.model import Model
+from blackbox_mcts.search.prefix import Prefix, Rules
+from blackbox_mcts.search.repetition import Repetition
+
+
+@dataclass(frozen=True, kw_only=True)
+class Style:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    forbid_repeats: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """A way on from a prefix."""
+
+    to: Prefix
+    logprob: float  # The method's prior, which need not be the model's own value.
+
+
+class Grower:
+    def __init__(self, model: Model, rules: Rules, repetition: Repetition) -> None:
+        self._model = model
+        self._rules = rules
+        self._repetition = repetition
+
+    async def grow(self, prefix: Prefix, n: int, *, until: int, style: Style, seed: int) -> list[Prefix]:
+        """`n` continuations of `until` tokens. One is shorter if it finished, was lost or ran out of budget."""
+        grown: list[Prefix] = []
+        growing = [prefix] * n
+        while growing:
+            grown += [each for each in growing if each.finish or each.length >= until]
+            unfinished = {each.digest: each for each in growing if not each.finish and each.length < until}
+            counts = Counter(each.digest for each in growing)
+            batches = await gather(
+                self._advance(each, counts[digest], until, style, seed) for digest, each in unfinished.items()
+            )
+            growing = []
+            for parent, children in zip(unfinished.values(), batches, strict=True):
+                for child in children:
+                    (grown if child is parent else growing).append(child)
+        return grown
+
+    async def moves(
+        self, prefix: Prefix, top: TopTokens, *, forbid_repeats: bool, priors: Mapping[Token, float] | None = None
+    ) -> list[Move]:
+        """The legal ways on, likeliest first. Repetition control gives way, then suggestions step in, if none is."""
+        moves = [
+            Move(to=longer, logprob=prior)
+            for token, prior in by_likelihood(top.logprobs if priors is None else priors)
+            if (token.data or token.eos) and (longer := self._rules.extend(prefix, token, top.logprobs[token]))
+        ]
+        fresh = [move for move in moves if not self._repetition.ends_in_repeat(move.to, within_text=forbid_repeats)]
+        return fresh or moves or await self._suggested_moves(prefix)
+
+    async def _suggested_moves(self, prefix: Prefix) -> list[Move]:
+        candidate = self._rules.candidate(prefix)
+        texts = [text for scorer in self._rules.constraints for text in suggestions_from(scorer, candidate)]
+        if self._rules.owes_space and not prefix.tokens:
+            texts = [" " + text for text in texts or [""]]
+        moves = []
+        for text in dict.fromkeys(texts):
+            longer: Prefix | None = prefix
+            for token in await self._model.spell(text):
+                if longer and not longer.finish:
+                    longer = self._rules.extend(longer, token, None)
+            if longer and longer is not prefix:
+                moves.append(Move(to=longer, logprob=longer.logprob - prefix.logprob))
+        return sorted(moves, key=lambda move: -move.logprob)
+
+    async def _advance(self, prefix: Prefix, n: int, until: int, style: Style, seed: int) -> list[Prefix]:
+        """One request's worth of growth. A row that could not grow comes back as `prefix` itself."""
+        how = Sampling(
+            n,
+            length=until - prefix.length,
+            seed=derive_seed(seed, prefix.digest),
+            temperature=style.temperature,
+            top_p=style.top_p,
+        )
+        # Servers fail on a sample that starts in mid-character, so that one is finished from top lists.
+        if not self._model.abilities.samples or prefix.half_character:
+            return await self._draw(prefix, None, style, [derive_seed(how.seed, row) for row in range(n)])
+        spans = await self._model.sample(prefix, how, with_top_lists=bool(self._rules.constraints))
+        if not spans:
+            return [prefix] * n
+        return await gather(
+            self._follow(prefix, span, style, derive_seed(how.seed, row)) for row, span in enumerate(spans)
+        )
+
+    async def _follow(self, prefix: Prefix, span: Span, style: Style, seed: int) -> Prefix:
+        """Keep the span up to its first illegal token, and put a legal one in its place."""
+        if not self._model.abilities.continues:
+            return self._whole_reply(prefix, span)
+        for step in span.steps:
+            longer = self._rules.extend(prefix, step.token, step.logprob)
+            if longer is None or self._repetition.ends_in_repeat(longer, within_text=style.forbid_repeats):
+                return (await self._draw(prefix, step.top, style, [seed]))[0]
+            prefix = longer
+            if prefix.finish:
+                break
+        return prefix if span.steps else (await self._draw(prefix, None, style, [seed]))[0]
+
+    def _whole_reply(self, prefix: Prefix, span: Span) -> Prefix:
+        """Nothing can be mended where a prefix cannot be continued: the ranking sorts out the bad replies."""
+        for step in span.steps:
+            if not prefix.finish:
+                prefix = self._rules.append(prefix, step.token, step.logprob) or prefix
+        return replace(prefix, finish=prefix.finish or "length")
+
+    async def _draw(self, prefix: Prefix, top: TopTokens | None, style: Style, seeds: Sequence[int]) -> list[Prefix]:
+        top = top or await self._model.top(prefix)
+        if top is None:
+            return [prefix] * len(seeds)
+        moves = await self.moves(prefix, top, forbid_repeats=style.forbid_repeats)
+        if not moves:
+            return [self._rules.end(prefix)] * len(seeds)
+        logprobs = [move.logprob for move in moves]
+        return [moves[draw(logprobs, random.Random(seed), style.temperature, style.top_p)].to for seed in seeds]

@@ -1,0 +1,128 @@
+"""Asks the scorers about prefixes, once for each text."""
+
+import asyncio
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from blackbox_mcts.result import Completion, Score
+from blackbox_mcts.runtime.tasks import cancel, gather
+from blackbox_mcts.scorer import Candidate, Scorer, Verdict
+from blackbox_mcts.scorers.combination import Term, weighted_product
+from blackbox_mcts.scorers.guard import scores_from, verdict_from
+from blackbox_mcts.search.prefix import Prefix, Rules
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rating:
+    prefix: Prefix
+    scores: tuple[Score, ...] = ()
+    score: float | None = None
+    soft_score: float | None = None  # The product without the hard constraints.
+    hard_score: float | None = None
+    constraints_met: int = 0
+
+    @property
+    def satisfied(self) -> bool:
+        ended_well = self.prefix.finish not in (None, "dead_end")
+        return ended_well and all(score.verdict is Verdict.MET for score in self.scores)
+
+    @property
+    def standing(self) -> tuple[bool, int, bool, bool]:
+        """What ranks a text before any method's own value does."""
+        ended_well = self.prefix.finish not in (None, "dead_end", "budget")
+        return ended_well, self.constraints_met, self.satisfied, bool(self.prefix.text.strip())
+
+    def log_value(self, alpha: float) -> float:
+        """The paper's `score ** alpha * likelihood ** (1 - alpha)`, in log space. No opinion counts as even odds."""
+        score = 0.5 if self.score is None else self.score
+        return alpha * math.log(max(score, 1e-300)) + (1 - alpha) * self.prefix.logprob
+
+    def completion(self) -> Completion:
+        prefix = self.prefix
+        return Completion(
+            text=prefix.text,
+            tokens=prefix.token_texts(),
+            score=self.score,
+            scores=self.scores,
+            satisfied=self.satisfied,
+            logprob=prefix.logprob if prefix.logprob_is_exact else None,
+            finish_reason=prefix.finish or "interrupted",
+        )
+
+
+class Panel:
+    def __init__(self, terms: Sequence[Term], rules: Rules, min_score: float) -> None:
+        self._terms = terms
+        self._rules = rules
+        self._min_score = min_score
+        self._memos = [_Memo(scorer) for scorer, _ in terms]
+        self._soft = [scorer not in rules.constraints for scorer, _ in terms]
+
+    @property
+    def scored_texts(self) -> int:
+        return max((len(memo) for memo in self._memos), default=0)
+
+    async def rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
+        candidates = [self._rules.candidate(prefix) for prefix in prefixes]
+        columns = await gather(memo.scores(candidates) for memo in self._memos)
+        return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]
+
+    async def reread(self, prefixes: Sequence[Prefix]) -> list[float | None]:
+        """The soft score of each prefix in its scorers' second view, or in the first where they have no other."""
+        candidates = [self._rules.candidate(prefix) for prefix in prefixes]
+        columns = await gather(
+            memo.scores([scorer.reread(candidate) or candidate for candidate in candidates])
+            for memo, (scorer, _) in zip(self._memos, self._terms, strict=True)
+        )
+        return [self._product([column[row] for column in columns], soft=True) for row in range(len(prefixes))]
+
+    async def aclose(self) -> None:
+        await gather(memo.aclose() for memo in self._memos)
+
+    def _rating(self, prefix: Prefix, values: list[float | None]) -> Rating:
+        candidate = self._rules.candidate(prefix)
+        scores, constraints_met = [], 0
+        for (scorer, _), soft, value in zip(self._terms, self._soft, values, strict=True):
+            if soft:
+                verdict = Verdict.MET if value is not None and value >= self._min_score else Verdict.UNMET
+            else:
+                verdict = verdict_from(scorer, candidate) or Verdict.UNMET
+                constraints_met += verdict is Verdict.MET
+            scores.append(Score(name=scorer.name, score=value, verdict=verdict))
+        return Rating(
+            prefix=prefix,
+            scores=tuple(scores),
+            score=weighted_product(zip(values, (weight for _, weight in self._terms), strict=True)),
+            soft_score=self._product(values, soft=True),
+            hard_score=self._product(values, soft=False),
+            constraints_met=constraints_met,
+        )
+
+    def _product(self, values: list[float | None], *, soft: bool) -> float | None:
+        rows = zip(values, self._terms, self._soft, strict=True)
+        return weighted_product((value, weight) for value, (_, weight), is_soft in rows if is_soft == soft)
+
+
+class _Memo:
+    """One scorer's scores, including those still being computed."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._places: dict[bytes, tuple[asyncio.Task[list[float | None]], int]] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    async def scores(self, candidates: Sequence[Candidate]) -> list[float | None]:
+        keys = [hashlib.blake2b(repr(candidate).encode(), digest_size=12).digest() for candidate in candidates]
+        new = {key: candidate for key, candidate in zip(keys, candidates, strict=True) if key not in self._places}
+        if new:
+            batch = asyncio.create_task(scores_from(self._scorer, list(new.values())))
+            self._places.update({key: (batch, index) for index, key in enumerate(new)})
+        places = [self._places[key] for key in keys]
+        return [(await batch)[index] for batch, index in places]
+
+    async def aclose(self) -> None:
+        await cancel({batch for batch, _ in self._places.values()})

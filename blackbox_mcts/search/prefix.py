@@ -1,0 +1,112 @@
+"""A continuation under construction, and the rules by which it grows and ends."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from blackbox_mcts.provider import Token
+from blackbox_mcts.result import FinishReason
+from blackbox_mcts.scorer import Candidate, Scorer, Verdict
+from blackbox_mcts.scorers.guard import verdict_from
+
+# What a token is taken to be worth when its value is not reported: about the mean of sampled text.
+TYPICAL_LOGPROB = -3.0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Prefix:
+    tokens: tuple[Token, ...] = ()
+    pieces: tuple[str, ...] = ()  # The whole characters that each token added.
+    text: str = ""  # Without a held-back space, half a character, or a stop string and what follows it.
+    half_character: bytes = b""
+    logprob: float = 0.0
+    logprob_is_exact: bool = True
+    digest: bytes = b""  # Identifies the tokens.
+    finish: FinishReason | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+    def token_texts(self) -> tuple[str, ...]:
+        """A string for each token that is part of `text`."""
+        texts, room = [], len(self.text)
+        for piece in self.pieces:
+            if room > 0:
+                texts.append(piece[:room])
+            room -= len(piece)
+        return tuple(texts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    prompt: str  # As scorers see it.
+    chat: bool
+    owes_space: bool  # The prompt's trailing space was held back, so the first token must start with one.
+    max_tokens: int
+    stops: Sequence[str]
+    constraints: Sequence[Scorer]
+
+    def extend(self, prefix: Prefix, token: Token, logprob: float | None) -> Prefix | None:
+        """`prefix` and one more token, or None if no acceptable text starts that way."""
+        longer = self.append(prefix, token, logprob)
+        return longer if longer is not None and self._is_alive(longer) else None
+
+    def append(self, prefix: Prefix, token: Token, logprob: float | None) -> Prefix | None:
+        """`extend` without the hard constraints."""
+        data = prefix.half_character + token.data
+        if self.owes_space and not prefix.tokens and not token.eos:
+            if not data.startswith(b" "):
+                return None
+            data = data[1:]
+        try:
+            piece, used = codecs.utf_8_decode(data, "strict", token.eos)
+        except UnicodeDecodeError:
+            return None
+        text, finish = self._cut(prefix.text + piece, len(piece))
+        if token.eos:
+            finish = "eos"
+        elif finish is None and prefix.length + 1 >= self.max_tokens:
+            finish = "length"
+        return Prefix(
+            tokens=(*prefix.tokens, token),
+            pieces=(*prefix.pieces, piece),
+            text=text,
+            half_character=data[used:],
+            logprob=prefix.logprob + (TYPICAL_LOGPROB if logprob is None else logprob),
+            logprob_is_exact=prefix.logprob_is_exact and logprob is not None,
+            digest=hashlib.blake2b(prefix.digest + repr(token).encode(), digest_size=12).digest(),
+            finish=finish,
+        )
+
+    def candidate(self, prefix: Prefix) -> Candidate:
+        finished = prefix.finish is not None
+        tokens_left = 0 if finished else self.max_tokens - prefix.length
+        return Candidate(prefix.text, prompt=self.prompt, chat=self.chat, finished=finished, tokens_left=tokens_left)
+
+    def end(self, prefix: Prefix) -> Prefix:
+        """Finish a prefix that no token may follow."""
+        ended = replace(prefix, finish="stop")
+        return ended if self.constraints and self._is_alive(ended) else replace(prefix, finish="dead_end")
+
+    def settled_text(self, prefix: Prefix) -> str:
+        """The part of the text that no later token can turn into a stop string."""
+        starts = (stop[:size] for stop in self.stops for size in range(1, len(stop)))
+        held = max((len(start) for start in starts if prefix.text.endswith(start)), default=0)
+        return prefix.text if prefix.finish else prefix.text[: len(prefix.text) - held]
+
+    def _cut(self, text: str, added: int) -> tuple[str, FinishReason | None]:
+        found = (text.find(stop, max(0, len(text) - added - len(stop))) for stop in self.stops)
+        first = min((position for position in found if position >= 0), default=None)
+        return (text, None) if first is None else (text[:first], "stop")
+
+    def _is_alive(self, prefix: Prefix) -> bool:
+        if not self.constraints:
+            return True
+        # Running out of tokens is no fault of the last one, so it is judged as if more could follow.
+        candidate = self.candidate(replace(prefix, finish=None) if prefix.finish == "length" else prefix)
+        allowed = (Verdict.MET,) if candidate.finished else (Verdict.MET, Verdict.UNMET)
+        return all(verdict_from(constraint, candidate) in allowed for constraint in self.constraints)
