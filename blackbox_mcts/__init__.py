@@ -7,10 +7,12 @@ from blackbox_mcts.result import Progress, Result, Usage
 from blackbox_mcts.runtime.budget import Budget, Meter
 from blackbox_mcts.scorer import Candidate, Scorer, Verdict
 from blackbox_mcts.scorers.function import hard
+from blackbox_mcts.search.mcts import MCTS
 from blackbox_mcts.search.ppl_mcts import PPLMCTS
 from blackbox_mcts.search.rerank import Rerank, Sample
 
 __all__ = [
+    "MCTS",
     "PPLMCTS",
     "BlackboxError",
     "Budget",

@@ -64,7 +64,7 @@ class Query:
     def greatest_length(self) -> int:
         """The most tokens that a server can count: one for each byte, a start token, and a chat template's words."""
         if self.prompt_tokens is not None:
-            return self.length
+            return len(self.prompt_tokens) + sum(len(token.data) if token.id is None else 1 for token in self.tokens)
         return len(self.text.encode()) + (2 if isinstance(self.prompt, str) else 128 + 8 * len(self.prompt))
 
 
@@ -101,6 +101,7 @@ class Sampling:
     seed: int
     temperature: float = 1.0
     top_p: float = 1.0
+    needs_logprobs: bool = True  # If not, a provider may return steps without values.
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class Capabilities:
     context: int | None = None  # Tokens of prompt and continuation together.
     max_n: int | None = None  # Samples in one request; `sample` splits a larger order itself.
     continues: bool = True  # False where only whole replies can be sampled.
+    continues_chat: bool = True  # The same, where the prompt is chat messages.
     samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
     charges_meter: bool = False  # True if it charges `Query.meter` itself; otherwise each call counts as a request.
     identity: str | None = None  # Names the model and whatever changes its replies; a cache needs it.

@@ -1,7 +1,12 @@
+import json
+
 import pytest
 from hypothesis import settings
 
-from blackbox_adapters import TransformersProvider
+import real_servers
+from blackbox_adapters import ClassifierScorer, TransformersProvider
+from blackbox_adapters.remote import transport
+from blackbox_mcts.app.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -9,4 +14,54 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def gpt2():
-    return TransformersProvider("openai-community/gpt2", device="cpu", dtype="float32")
+    return TransformersProvider(real_servers.GPT2, device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    return TransformersProvider(real_servers.SMOLLM2, device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def positive():
+    return ClassifierScorer(label="positive", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def llama_url():
+    with real_servers.llama_server(real_servers.GPT2) as url:
+        yield url
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_backoff():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transport, "_BACKOFF", lambda state: 0.001)
+        patch.setattr(transport, "_JITTER", lambda state: 0.0)
+        patch.delenv("BLACKBOX_MCTS_API_KEY", raising=False)
+        yield
+
+
+class Outcome:
+    def __init__(self, status, out, err):
+        self.status, self.out, self.err = status, out, err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        return Outcome(main(list(map(str, arguments))), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def toy_scorer_flag(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text("def lamps(text):\n    return 1 - 0.4 ** text.count('lamp')\n")
+    return f"--scorer={file}:lamps"

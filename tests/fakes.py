@@ -6,7 +6,9 @@ import math
 import random
 from pathlib import Path
 
-from blackbox_mcts import LogitProvider, Token, TopTokens
+import pytest
+
+from blackbox_mcts import MCTS, PPLMCTS, LogitProvider, Rerank, Sample, Token, TopTokens
 
 DATA = Path(__file__).parent / "data"
 TOY = json.loads((DATA / "authors_toy.json").read_text())
@@ -44,3 +46,13 @@ class Script(LogitProvider):
 
     async def next_tokens(self, query):
         return TopTokens({[*self.tokens, END][len(query.tokens)]: 0.0})
+
+
+METHODS = [MCTS(), PPLMCTS(simulations=12, wave=1), PPLMCTS(simulations=12, wave=4), Rerank(pool=6), Sample()]
+
+
+def method_id(method):
+    return f"{method.name}-{getattr(method, 'wave', '')}"
+
+
+each_method = pytest.mark.parametrize("method", METHODS, ids=method_id)

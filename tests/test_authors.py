@@ -3,11 +3,12 @@
 import json
 
 import pytest
-from fakes import DATA, TOY, Table, toy_score
 
-from blackbox_adapters import ClassifierScorer
+from blackbox_adapters import ClassifierScorer, RemoteProvider
 from blackbox_mcts import PPLMCTS, generate
 from blackbox_mcts.search.ppl_mcts import TokenSearch
+from fake_server import FakeServer
+from fakes import DATA, TOY, Table, toy_score
 
 GPT2_CASES = json.loads((DATA / "authors_gpt2.json").read_text())["cases"]
 
@@ -63,3 +64,10 @@ def test_gpt2_visit_counts(case, first_steps, gpt2):
     for (_, visits), step in zip(steps, case["steps"], strict=True):
         # Rounding may move one visit from one child to another.
         assert sum(abs(visits.get(id, 0) - step["visits"].get(id, 0)) for id in {*visits, *step["visits"]}) <= 2
+
+
+@pytest.mark.parametrize("case", TOY["cases"])
+def test_toy_visit_counts_through_http(case, first_steps):
+    with FakeServer() as server, RemoteProvider(server.url, api="openai") as provider:
+        steps = first_steps(case, provider, toy_score, toy_method(case, early_stop=False), lambda token: token.text)
+    assert steps == [(step["token"], step["visits"]) for step in case["steps"]]

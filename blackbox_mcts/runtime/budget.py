@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -72,6 +73,15 @@ class Budget:
             return None
         return (bill.prompt_tokens * self.price_in + bill.generated_tokens * self.price_out) / 1e6
 
+    def cap(self, bill: Bill) -> Bill:
+        """`bill`, scaled down to what this budget allows."""
+        shares = [1.0]
+        if self.max_requests is not None and bill.requests:
+            shares.append(self.max_requests / bill.requests)
+        if self.max_cost is not None and (cost := self.cost(bill)):
+            shares.append(self.max_cost / cost)
+        return Bill(**{name: math.floor(amount * min(shares) + 1e-9) for name, amount in vars(bill).items()})
+
     def covers(self, bill: Bill) -> bool:
         if self.max_requests is not None and bill.requests > self.max_requests:
             return False
@@ -120,6 +130,11 @@ class Meter:
         self._committed += most
         self.spent += Bill(requests=most.requests, prefixes=most.prefixes)
         return Charge(most=most, round_trip=self.round_trips + 1, started=time.monotonic())
+
+    def refund(self, charge: Charge) -> None:
+        """For an attempt that never reached the server."""
+        self._committed -= charge.most
+        self.spent -= Bill(requests=charge.most.requests, prefixes=charge.most.prefixes)
 
     def settle(self, charge: Charge, *, prompt_tokens: int, generated_tokens: int, certain: bool = True) -> None:
         """`certain` is false when the reply was lost: the server may have billed it, so the worst case stays held."""

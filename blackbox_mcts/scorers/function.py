@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.runtime.batching import Batcher
@@ -32,7 +33,7 @@ class _Function(Scorer):
     def __init__(self, function: ScoreFunction) -> None:
         self._function = function
         # One thread: a slow function must not hold up requests, and need not be thread-safe.
-        self._calls = Batcher(lambda texts: [function(text) for text in texts], size=64)
+        self._calls: Batcher[str, Any] = Batcher(lambda texts: list(map(function, texts)), size=64)
 
     @property
     def name(self) -> str:
@@ -43,7 +44,7 @@ class _Function(Scorer):
 
     async def _score(self, text: str) -> float | None:
         score = await self._calls.submit(text)
-        return await score if inspect.isawaitable(score) else score
+        return await score if inspect.isawaitable(score) else score  # type: ignore[no-any-return]
 
 
 class _Predicate(Scorer):

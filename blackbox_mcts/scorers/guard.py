@@ -42,7 +42,7 @@ def _as_score(scorer: Scorer, score: float | None, candidate: Candidate) -> floa
     if score is not None and hasattr(score, "__float__") and 0 <= score <= 1:
         return float(score)
     raise ScorerError(
-        f"the scorer {scorer.name} returned {score!r} for {candidate.text[-60:]!r}; make it return a number from 0 to 1."
+        f"the scorer {scorer.name} returned {score!r} for {candidate.text[-60:]!r}; return a number from 0 to 1."
     )
 
 

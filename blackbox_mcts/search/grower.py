@@ -19,6 +19,7 @@ class Style:
     temperature: float = 1.0
     top_p: float = 1.0
     forbid_repeats: bool = False
+    needs_logprobs: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,15 @@ class Move:
     logprob: float  # The method's prior, which need not be the model's own value.
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Walk:
+    """A span, followed to its end or to its first illegal token."""
+
+    reached: Prefix
+    sound: bool
+    top: TopTokens | None = None  # What else could have come there.
+
+
 class Grower:
     def __init__(self, model: Model, rules: Rules, repetition: Repetition) -> None:
         self._model = model
@@ -36,7 +46,7 @@ class Grower:
         self._repetition = repetition
 
     async def grow(self, prefix: Prefix, n: int, *, until: int, style: Style, seed: int) -> list[Prefix]:
-        """`n` continuations of `until` tokens. One is shorter if it finished, was lost or ran out of budget."""
+        """Up to `n` continuations of `until` tokens. One is shorter if it finished, was lost or ran out of budget."""
         grown: list[Prefix] = []
         growing = [prefix] * n
         while growing:
@@ -87,29 +97,41 @@ class Grower:
             seed=derive_seed(seed, prefix.digest),
             temperature=style.temperature,
             top_p=style.top_p,
+            needs_logprobs=style.needs_logprobs,
         )
         # Servers fail on a sample that starts in mid-character, so that one is finished from top lists.
         if not self._model.abilities.samples or prefix.half_character:
             return await self._draw(prefix, None, style, [derive_seed(how.seed, row) for row in range(n)])
-        spans = await self._model.sample(prefix, how, with_top_lists=bool(self._rules.constraints))
+        constrained = bool(self._rules.constraints)
+        spans = await self._model.sample(prefix, how, with_top_lists=constrained)
         if not spans:
             return [prefix] * n
-        return await gather(
-            self._follow(prefix, span, style, derive_seed(how.seed, row)) for row, span in enumerate(spans)
-        )
-
-    async def _follow(self, prefix: Prefix, span: Span, style: Style, seed: int) -> Prefix:
-        """Keep the span up to its first illegal token, and put a legal one in its place."""
         if not self._model.abilities.continues:
-            return self._whole_reply(prefix, span)
-        for step in span.steps:
+            return [self._whole_reply(prefix, span) for span in spans]
+        walks = [self._walk(prefix, span, style) for span in spans]
+        if not constrained:  # Mending costs requests, which a rare slip is not worth while a sibling is sound.
+            walks = [walk for walk in walks if walk.sound] or walks[:1]
+
+        async def mend(walk: _Walk, row: int) -> Prefix:
+            if walk.sound:
+                return walk.reached
+            [mended] = await self._draw(walk.reached, walk.top if constrained else None, style, [how.seed + row])
+            return mended
+
+        return await gather(mend(walk, row) for row, walk in enumerate(walks))
+
+    def _walk(self, prefix: Prefix, span: Span, style: Style) -> _Walk:
+        fork = _Walk(reached=prefix, sound=False)
+        for index, step in enumerate(span.steps):
+            if index == 0 or prefix.tokens[-1].data:  # A token without bytes may be half a character.
+                fork = _Walk(reached=prefix, sound=False, top=step.top)
             longer = self._rules.extend(prefix, step.token, step.logprob)
             if longer is None or self._repetition.ends_in_repeat(longer, within_text=style.forbid_repeats):
-                return (await self._draw(prefix, step.top, style, [seed]))[0]
+                return fork
             prefix = longer
             if prefix.finish:
                 break
-        return prefix if span.steps else (await self._draw(prefix, None, style, [seed]))[0]
+        return _Walk(reached=prefix, sound=bool(span.steps))
 
     def _whole_reply(self, prefix: Prefix, span: Span) -> Prefix:
         """Nothing can be mended where a prefix cannot be continued: the ranking sorts out the bad replies."""

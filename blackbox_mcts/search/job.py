@@ -50,7 +50,7 @@ def checked_provider(provider: object) -> LogitProvider:
 def checked_prompt(prompt: Prompt) -> str | list[dict[str, str]]:
     """A copy that the caller cannot change under a running search."""
     if not isinstance(prompt, str) and not (isinstance(prompt, Sequence) and prompt and all(map(_is_message, prompt))):
-        raise InputError("the prompt must be a string, or a list of messages with a string `role` and `content`.")
+        raise InputError("the prompt has the wrong form; pass a string, or messages with a `role` and a `content`.")
     text = prompt if isinstance(prompt, str) else "".join(message["content"] for message in prompt)
     if len(text) > MAX_PROMPT_CHARACTERS:
         raise InputError(f"the prompt has more than {MAX_PROMPT_CHARACTERS:,} characters; shorten it.")

@@ -21,14 +21,15 @@ _FAILURES_IN_A_ROW = 4
 class Model:
     """A method returns None where the prefix failed or, with `exhausted` set, where the budget refused."""
 
-    def __init__(self, provider: LogitProvider, tokenizer: LogitProvider, abilities: Capabilities, root: Query) -> None:
+    def __init__(self, provider: LogitProvider, own: LogitProvider, abilities: Capabilities, root: Query) -> None:
+        """`own` is the user's provider, and `provider` the same with a meter and a cache around it."""
         self.abilities = abilities
         self.root = root
         self.meter = root.meter
         self.exhausted = False
         self.lost: PrefixError | None = None
         self._provider = provider
-        self._tokenizer = tokenizer
+        self._own = own
         self._failures = 0
         self._tops: dict[tuple[bytes, bool], asyncio.Task[TopTokens | None]] = {}
         self._spellings: dict[str, tuple[Token, ...]] = {}
@@ -46,7 +47,7 @@ class Model:
 
     async def spell(self, text: str) -> tuple[Token, ...]:
         if text not in self._spellings:
-            self._spellings[text] = tuple(await self._tokenizer.tokenize(text) or [Token(text.encode())])
+            self._spellings[text] = tuple(await self._own.tokenize(text) or [Token(text.encode())])
         return self._spellings[text]
 
     def bill(self, start: int, n: int, length: int) -> Bill:
@@ -77,6 +78,8 @@ class Model:
 
     async def aclose(self) -> None:
         await cancel(self._tops.values())
+        if self._provider is not self._own:  # Our wrappers are closed; the user's provider is not.
+            await self._provider.aclose()
 
     async def _top(self, query: Query) -> TopTokens | None:
         return await self._survive(self._provider.next_tokens(query))

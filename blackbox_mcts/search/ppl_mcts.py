@@ -168,7 +168,7 @@ class TokenSearch:
 
     def _prompt_tokens(self) -> list[Token]:
         root = self._evaluator.model.root
-        if root.prompt_tokens is not None:
+        if root.prompt_tokens and any(token.data for token in root.prompt_tokens):
             return list(root.prompt_tokens)
         return [Token(word.encode()) for word in re.findall(r" ?\w+| ?\S", self._evaluator.rules.prompt)]
 

@@ -41,7 +41,7 @@ class Sample(Method):
 
     @property
     def _style(self) -> Style:
-        return Style(temperature=self.temperature, top_p=self.top_p)
+        return Style(temperature=self.temperature, top_p=self.top_p, needs_logprobs=False)
 
     @property
     def _needs_prefixes(self) -> bool:

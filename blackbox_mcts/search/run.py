@@ -12,6 +12,7 @@ from blackbox_mcts.errors import BlackboxError, InputError, ProviderError
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
 from blackbox_mcts.result import Progress, Result, Usage
 from blackbox_mcts.runtime.budget import Bill, Meter
+from blackbox_mcts.runtime.cache import Cached
 from blackbox_mcts.runtime.metered import Metered
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.scorer import ScorerLike
@@ -19,11 +20,11 @@ from blackbox_mcts.scorers.combination import terms_of
 from blackbox_mcts.scorers.guard import is_hard
 from blackbox_mcts.search.evaluator import Evaluator
 from blackbox_mcts.search.job import Job, checked_prompt, checked_provider
+from blackbox_mcts.search.mcts import MCTS
 from blackbox_mcts.search.method import Method
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.panel import Panel, Rating
-from blackbox_mcts.search.ppl_mcts import PPLMCTS
-from blackbox_mcts.search.prefix import Prefix, Rules
+from blackbox_mcts.search.prefix import Rules
 from blackbox_mcts.search.rerank import Rerank
 
 _ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
@@ -47,12 +48,14 @@ class Run:
         self._on_progress = on_progress
         self._seed = secrets.randbits(31) if job.seed is None else job.seed
         self._meter = Meter(job.budget)
-        self._method = job.method or PPLMCTS()
+        self._method = job.method or MCTS(fallback=True)
+        self._may_fall_back = isinstance(self._method, MCTS) and self._method.fallback
         self._chosen: list[Rating] = []
 
     async def bills(self) -> tuple[Method, Bill, Bill]:
         """The method that would run, and its expected and largest bill. Nothing billed is sent."""
         evaluator = await self._prepare()
+        await evaluator.model.aclose()
         return self._method, *self._method._bills(evaluator.model, evaluator.rules.max_tokens, self._job.n)
 
     async def result(self) -> Result:
@@ -65,16 +68,29 @@ class Run:
             await self._search_in_time(evaluator)
             return self._report(evaluator)
         except BlackboxError as error:
+            if isinstance(error, ProviderError) and await self._stopped_continuing(evaluator):
+                return await self.result()
             error.partial = self._report(evaluator)
             raise
         finally:
             await evaluator.model.aclose()
             await evaluator.panel.aclose()
 
-    async def _prepare(self) -> Evaluator:
+    async def _abilities(self) -> Capabilities:
         abilities = await self._provider.capabilities(self._meter)
         if abilities.samples is None:
             abilities = replace(abilities, samples=type(self._provider).sample is not LogitProvider.sample)
+        if not isinstance(self._prompt, str) and not abilities.continues_chat:
+            abilities = replace(abilities, continues=False)
+        return abilities
+
+    async def _stopped_continuing(self, evaluator: Evaluator) -> bool:
+        """An unknown endpoint shows only by refusing a request that it serves chat alone."""
+        can_go_on = self._may_fall_back or not self._method._needs_prefixes
+        return can_go_on and evaluator.model.abilities.continues and not (await self._abilities()).continues
+
+    async def _prepare(self) -> Evaluator:
+        abilities = await self._abilities()
         self._method = self._suited_to(abilities)
         prompt = self._prompt
         # As a token of its own, a trailing space would make the continuation odd.
@@ -90,6 +106,8 @@ class Run:
             constraints=[scorer for scorer, _ in self._terms if is_hard(scorer)],
         )
         billed = self._provider if abilities.charges_meter else Metered(self._provider)
+        if self._job.cache is not None:
+            billed = Cached(billed, abilities.identity, self._job.cache)
         model = Model(billed, self._provider, abilities, root)
         panel = Panel(self._terms, rules, self._job.min_score)
         evaluator: Evaluator = Evaluator(model, panel, rules, lambda: self._publish(evaluator))
@@ -99,12 +117,11 @@ class Run:
     def _suited_to(self, abilities: Capabilities) -> Method:
         if abilities.continues or not self._method._needs_prefixes:
             return self._method
-        if self._job.method is not None:
+        if not self._may_fall_back:
             raise InputError(
                 f"this endpoint cannot continue a prefix, which {self._method.name} needs; "
                 "use the method rerank with sampled proposals, or a completions endpoint."
             )
-        log.warning("This endpoint cannot continue a prefix, so whole replies are sampled and reranked.")
         return Rerank()
 
     def _room(self, root: Query, abilities: Capabilities) -> int:
@@ -149,6 +166,8 @@ class Run:
             if exhausted or len(self._chosen) == wanted:
                 break
         self._chosen.sort(key=lambda rating: rating.standing, reverse=True)
+        if self._may_fall_back and not model.abilities.continues:
+            log.warning("This endpoint cannot continue a prefix, so the search fell back to rerank.")
         if model.lost:
             log.warning("Part of the search was lost: %s", model.lost)
 
@@ -158,7 +177,9 @@ class Run:
             raise ProviderError(str(model.lost))
         model.resume()
         n = model.affordable_samples(lead, _ENDINGS, limit - lead.length) if not lead.finish else 1
-        endings = await evaluator.grower.grow(lead, n, until=limit, style=self._method._style, seed=seed)
+        # Mending a repeat in a span takes more requests than were kept back.
+        style = replace(self._method._style, forbid_repeats=False) if model.abilities.samples else self._method._style
+        endings = await evaluator.grower.grow(lead, n, until=limit, style=style, seed=seed)
         if model.lost and not model.exhausted and not any(prefix.finish for prefix in endings):
             raise ProviderError(str(model.lost))
         ratings = await evaluator.panel.rate([replace(prefix, finish=prefix.finish or "budget") for prefix in endings])

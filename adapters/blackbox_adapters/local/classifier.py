@@ -60,6 +60,10 @@ class ClassifierScorer(_ModelScorer):
         self._index = 0 if label is None else self._model.find_label(label)
 
     @property
+    def labels(self) -> Sequence[str]:
+        return tuple(self._model.labels)
+
+    @property
     def name(self) -> str:
         return f"classifier({self._model.labels[self._index]})"
 
@@ -109,6 +113,10 @@ class ZeroShotScorer(_ModelScorer):
         if count == 1:
             return [_softmax([row[yes], row[no]], 0) for row in rows]
         return [_softmax([row[yes] for row in rows[at : at + count]], 0) for at in range(0, len(rows), count)]
+
+
+def is_entailment_model(labels: Sequence[str]) -> bool:
+    return "entailment" in map(str.casefold, labels)
 
 
 def entailment_outputs(name: str, labels: Sequence[str]) -> tuple[int, int]:

@@ -1,14 +1,10 @@
 """Between a tokenizer's ids and the exact bytes that they stand for."""
 
-import re
 from typing import Any
 
-from transformers.convert_slow_tokenizer import bytes_to_unicode
-
+from blackbox_adapters.spelling import from_byte_level, from_sentencepiece
 from blackbox_mcts.errors import InputError, describe
 from blackbox_mcts.provider import Prompt, Token
-
-_BYTE_OF_LETTER = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 class Vocabulary:
@@ -60,11 +56,9 @@ class Vocabulary:
         if "\ufffd" not in text:
             return text.encode()
         spelling = self._tokenizer.convert_ids_to_tokens(id)
-        if byte := re.fullmatch(r"<0x([0-9A-F]{2})>", spelling):
-            return bytes.fromhex(byte[1])
-        if all(letter in _BYTE_OF_LETTER for letter in spelling):
-            return bytes(_BYTE_OF_LETTER[letter] for letter in spelling)
-        return text.encode()
+        if spelling.startswith("<0x"):
+            return from_sentencepiece(spelling)
+        return from_byte_level(spelling) or text.encode()
 
     def _decode(self, ids: list[int]) -> str:
         text: str = self._tokenizer.decode(ids, clean_up_tokenization_spaces=False)

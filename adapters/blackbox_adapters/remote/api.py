@@ -1,0 +1,97 @@
+"""What a wire format must say: how to write a request, and how to read the reply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from blackbox_adapters.remote.reply import Reply
+from blackbox_adapters.remote.transport import Transport
+from blackbox_mcts import InputError, Query, Sampling, Token
+from blackbox_mcts.provider import Prompt
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ask:
+    queries: Sequence[Query]  # Several only for top lists.
+    how: Sampling
+    top_k: int
+    listing: bool = False  # Only the first top list matters, not the sample.
+    insist: bool = False  # The last sample hid that list, so force a harmless one if that can be done.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """What the list of models told us."""
+
+    model: str | None = None
+    owner: str | None = None
+    details: Any = None
+
+
+class Api(ABC):
+    name: ClassVar[str]
+    route: ClassVar[str]
+    default_top_k: ClassVar[int] = 20
+    max_prompts: ClassVar[int] = 1
+    continues: ClassVar[bool] = True
+    continues_chat: ClassVar[bool] = False  # If not, messages go to the OpenAI chat route for whole replies.
+    samples: ClassVar[bool] = True
+    takes_fragments: ClassVar[bool] = False  # Whether a prefix may end in half a character.
+    is_generic: ClassVar[bool] = False  # Then `n` and many prompts are tried, not assumed.
+    max_n: int | None = 1
+    context: int | None = None
+    overrun = 0  # Tokens that the server may add to a sample, to finish a character.
+
+    def __init__(self, transport: Transport, server: Server) -> None:
+        self.transport = transport
+        self.server = server
+
+    @abstractmethod
+    def request(self, ask: Ask) -> Json:
+        """The body, with every sampling setting spelt out: servers' defaults are not neutral."""
+
+    @abstractmethod
+    def read(self, body: Any, ask: Ask) -> Reply:
+        """It may assume the shape: the transport turns a `KeyError` and its kin into a clear message."""
+
+    async def meet(self) -> None:  # noqa: B027
+        """Learn the server's limits from routes that are not billed."""
+
+    async def encode_prompt(self, prompt: Prompt) -> Sequence[Token] | None:
+        if prompt == "":
+            raise InputError("the prompt is empty, and this endpoint's start token is unknown; pass a prompt.")
+        return None
+
+    async def tokenize(self, text: str) -> Sequence[Token] | None:
+        return None
+
+    async def with_ids(self, query: Query) -> Query:
+        """`query`, with ids for the tokens that cannot be sent without."""
+        return query
+
+    def named(self, body: Json) -> Json:
+        return body if self.server.model is None else {"model": self.server.model} | body
+
+
+def ids_of(query: Query) -> list[int] | None:
+    """Ids are sent back where all are known: text that is tokenised again is another sequence."""
+    tokens = [*(query.prompt_tokens or ()), *query.tokens]
+    ids = [token.id for token in tokens if token.id is not None]
+    return ids if query.prompt_tokens and len(ids) == len(tokens) else None
+
+
+def prompts_of(ask: Ask) -> list[list[int]] | list[str]:
+    ids = [each for query in ask.queries if (each := ids_of(query))]
+    return ids if len(ids) == len(ask.queries) else [query.text for query in ask.queries]
+
+
+def one_or_many(prompts: Sequence[Any]) -> Any:
+    return prompts[0] if len(prompts) == 1 else prompts
+
+
+def bare_tokens(ids: Any) -> list[Token]:
+    """For servers that give a prompt's ids and not its bytes."""
+    return [Token(b"", id=int(id)) for id in ids]

@@ -1,0 +1,73 @@
+"""Finds out which server is behind a URL, from routes that are not billed."""
+
+import logging
+from typing import Any
+
+from blackbox_adapters.remote.api import Api, Server
+from blackbox_adapters.remote.faults import GarbledError, PassingError
+from blackbox_adapters.remote.llamacpp import LlamaCpp
+from blackbox_adapters.remote.logits import Logits
+from blackbox_adapters.remote.ollama import Ollama
+from blackbox_adapters.remote.openai import LLAMA_CPP_PYTHON, Chat, Completions
+from blackbox_adapters.remote.sglang import SGLang
+from blackbox_adapters.remote.tgi import Tgi
+from blackbox_adapters.remote.transport import Transport
+from blackbox_adapters.remote.vllm import Vllm
+from blackbox_mcts import InputError, ProviderError
+
+APIS: dict[str, type[Api]] = {api.name: api for api in (Completions, Chat, Vllm, LlamaCpp, SGLang, Ollama, Tgi, Logits)}
+
+_CHAT_ONLY_HOSTS = ("api.openai.com", "openrouter.ai")
+
+log = logging.getLogger("blackbox_mcts")
+
+
+async def connect(transport: Transport, name: str, model: str | None) -> Api:
+    listed = [] if name == "logits" else await _optional(transport, "models", _read_models) or []
+    server = _choose_model(listed, model)
+    api = (await _recognise(transport, server) if name == "auto" else APIS[name])(transport, server)
+    await api.meet()
+    return api
+
+
+def _read_models(body: Any) -> list[Server]:
+    models = body if isinstance(body, list) else body["data"] or ()
+    return [Server(model=str(each["id"]), owner=each.get("owned_by"), details=each) for each in models]
+
+
+def _choose_model(listed: list[Server], model: str | None) -> Server:
+    if model is None and len(listed) > 1:
+        names = ", ".join(str(server.model) for server in listed[:8]) + (", ..." if len(listed) > 8 else "")
+        raise InputError(f"the server has several models; pass one as the model: {names}.")
+    if not listed:
+        return Server(model=model)
+    found = next((server for server in listed if model in (None, server.model)), None)
+    if found is None and len(listed) == 1 and listed[0].owner in ("llamacpp", LLAMA_CPP_PYTHON):
+        log.warning("This server ignores the model's name, and runs %s.", listed[0].model)
+        return listed[0]
+    return found or Server(model=model, owner=listed[0].owner, details={"id": listed[0].model})
+
+
+async def _recognise(transport: Transport, server: Server) -> type[Api]:
+    endpoint = transport.endpoint
+    listed_name = str((server.details or {}).get("id"))
+    if endpoint.names_chat_route or endpoint.is_azure or endpoint.host in _CHAT_ONLY_HOSTS:
+        return Chat
+    if server.owner in ("llamacpp", "vllm", "sglang", "logits"):
+        return APIS[server.owner]
+    if server.owner == listed_name and await _optional(transport, "/info", lambda body: "model_id" in body):
+        return Tgi
+    maybe_ollama = server.owner == "library" or ":" in listed_name
+    if maybe_ollama and await _optional(transport, "/api/version", lambda body: "version" in body):
+        return Ollama
+    return Completions
+
+
+async def _optional(transport: Transport, route: str, read: Any) -> Any:
+    """None if the server lacks the route or hides it. A passing fault proves nothing, so it is raised."""
+    try:
+        return await transport.look_up(route, read=read)
+    except ProviderError as error:
+        if isinstance(error, PassingError) and not isinstance(error, GarbledError):
+            raise
+        return None

@@ -1,0 +1,54 @@
+"""Paces requests: so many in flight, fewer while the server throttles, and so many a minute."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+
+
+class Limiter:
+    """First come, first served, so that a tight budget goes to the requests selected first."""
+
+    def __init__(self, concurrency: int, requests_per_minute: float | None) -> None:
+        self._most = concurrency
+        self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._limit = 1.0  # Until something succeeds: a wrong key should cost one request, not a wave of them.
+        self._opened = False
+        self._in_flight = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._next_start = 0.0
+        self._last_cut = 0.0
+
+    @contextlib.asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._admit()
+        try:
+            await turn
+            while (early := self._next_start - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            self._next_start = time.monotonic() + self._interval
+            yield
+        finally:
+            if not turn.cancelled():
+                self._in_flight -= 1
+            self._admit()
+
+    def succeeded(self) -> None:
+        self._limit = min(self._most, self._limit + 1 / self._limit) if self._opened else self._most
+        self._opened = True
+
+    def throttled(self, sent_at: float) -> None:
+        """Halve the limit, but once for all the requests that were sent under the old one."""
+        if sent_at > self._last_cut:
+            self._limit = max(1.0, min(self._limit, self._in_flight) / 2)
+            self._last_cut = time.monotonic()
+
+    def _admit(self) -> None:
+        while self._waiting and self._in_flight < int(self._limit):
+            turn = self._waiting.popleft()
+            if not turn.cancelled():
+                self._in_flight += 1
+                turn.set_result(None)

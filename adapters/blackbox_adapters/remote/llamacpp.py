@@ -1,0 +1,100 @@
+"""llama.cpp's native routes, which take and give ids and exact bytes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from blackbox_adapters.remote.api import Api, Ask, Json, one_or_many
+from blackbox_adapters.remote.openai import chat_entry
+from blackbox_adapters.remote.reply import Choice, Entry, Reply, count
+from blackbox_mcts import InputError, Token
+from blackbox_mcts.provider import Prompt
+
+_FALLBACK_TEMPLATE_MARK = "<|im_start|>"  # The server uses ChatML for a model that has no template of its own.
+
+
+class LlamaCpp(Api):
+    name = "llamacpp"
+    route = "/completion"
+    default_top_k = 50
+    max_prompts = 16
+    continues_chat = True
+    takes_fragments = True
+
+    _start: Sequence[Token] = ()
+    _end_ids: Sequence[int | None] = ()
+
+    async def meet(self) -> None:
+        def read(props: Any) -> tuple[str, str]:
+            self.max_n = count(props["total_slots"]) or 1
+            self.context = count(props["default_generation_settings"]["n_ctx"]) or None
+            return props.get("bos_token") or "", props.get("eos_token") or ""
+
+        start, end = await self.transport.look_up("/props", read=read)
+        self._start = (await self._tokens(start))[-1:]
+        self._end_ids = [token.id for token in (await self._tokens(end))[-1:]]
+
+    def request(self, ask: Ask) -> Json:
+        prompts = [
+            [token.text if token.id is None else token.id for token in (*(query.prompt_tokens or ()), *query.tokens)]
+            for query in ask.queries
+        ]
+        how = ask.how
+        body = {"prompt": one_or_many(prompts), "n_predict": how.length, "n_probs": ask.top_k, "return_tokens": True}
+        body |= {"seed": how.seed, "temperature": how.temperature, "top_p": how.top_p, "top_k": 0, "min_p": 0}
+        body |= {"repeat_penalty": 1} | ({"n": how.n} if how.n > 1 else {})
+        if ask.listing:  # Half a character would hide the list or fail the batch. The bias leaves the values alone.
+            body["logit_bias"] = [[".", 1000]]
+        return self.named(body)
+
+    def read(self, body: Any, ask: Ask) -> Reply:
+        results = sorted(body if isinstance(body, list) else [body], key=lambda result: result.get("index") or 0)
+        sizes = [count(result.get("tokens_evaluated")) for result in results[:: ask.how.n]]
+        return Reply(
+            choices=[self._choice(result) for result in results],
+            prompt_tokens=None if None in sizes else sum(filter(None, sizes)),
+        )
+
+    async def encode_prompt(self, prompt: Prompt) -> Sequence[Token]:
+        text = prompt if isinstance(prompt, str) else await self._apply_template(prompt)
+        tokens = await self._tokens(text, add_special=True)
+        if [token.id for token in tokens[:2]] == [token.id for token in self._start] * 2:
+            tokens = tokens[1:]
+        if not tokens and not self._start:
+            raise InputError("the prompt is empty, and this model has no start token; pass a prompt.")
+        return tokens or self._start
+
+    async def tokenize(self, text: str) -> Sequence[Token] | None:
+        """A newline goes first, to take the space that SentencePiece puts at the start of a text."""
+        tokens = await self._tokens("\n" + text, parse_special=False)
+        tails = (tokens[start:] for start in range(1, 3))
+        return next((tail for tail in tails if b"".join(token.data for token in tail) == text.encode()), None)
+
+    async def _apply_template(self, messages: Prompt) -> str:
+        body = self.named({"messages": list(messages)})
+        text = await self.transport.look_up("/apply-template", body, read=lambda reply: str(reply["prompt"]))
+        if text.startswith(_FALLBACK_TEMPLATE_MARK) and len(await self._tokens(_FALLBACK_TEMPLATE_MARK)) > 2:
+            raise InputError("this model has no chat template; pass the prompt as a string, or use a chat model.")
+        return text
+
+    async def _tokens(self, text: str, **options: bool) -> list[Token]:
+        def token(fields: Any) -> Token:
+            piece = fields["piece"]
+            return Token(piece.encode() if isinstance(piece, str) else bytes(list(piece)), id=int(fields["id"]))
+
+        body = self.named({"content": text, "with_pieces": True, **options})
+        return await self.transport.look_up("/tokenize", body, read=lambda reply: list(map(token, reply["tokens"])))
+
+    def _choice(self, result: Any) -> Choice:
+        """`tokens` is complete, but a token that leaves a character unfinished has no entry."""
+        ended = result.get("stop_type") == "eos"
+        reported = [chat_entry(fields) for fields in result.get("completion_probabilities") or ()]
+        ids = [int(id) for id in result["tokens"]]
+        ends = [*self._end_ids, *ids[-1:]] if ended else self._end_ids
+        entries = []
+        for id in ids:
+            found = reported.pop(0) if reported and reported[0].id == id else Entry(data=None, id=id)
+            top = [replace(other, eos=other.id in ends) for other in found.top]
+            entries.append(replace(found, eos=id in ends, top=top))
+        silent = not any(each.top or each.logprob is not None for each in entries) and result["content"].isascii()
+        return Choice(text=result["content"], entries=() if silent else entries, ended=ended, length=len(ids))

@@ -1,0 +1,39 @@
+"""Ollama's native route. Its OpenAI completions route gives no log-probabilities."""
+
+from typing import Any
+
+from blackbox_adapters.remote.api import Api, Ask, Json
+from blackbox_adapters.remote.openai import chat_entry
+from blackbox_adapters.remote.reply import Choice, Reply, count
+
+
+class Ollama(Api):
+    name = "ollama"
+    route = "/api/generate"
+
+    def request(self, ask: Ask) -> Json:
+        how = ask.how
+        options = {"num_predict": how.length, "seed": how.seed, "temperature": how.temperature, "top_p": how.top_p}
+        body = {
+            "prompt": ask.queries[0].text,
+            "raw": True,
+            "stream": False,
+            "truncate": False,  # With `shift`: or a long prompt is cut without a word.
+            "shift": False,
+            "logprobs": True,
+            "top_logprobs": ask.top_k,
+            "options": options | {"top_k": 0, "min_p": 0, "repeat_penalty": 1},
+        }
+        if ask.insist:  # Forces a quotation mark, and leaves the values alone.
+            body["format"] = {"type": "string"}
+        return self.named(body)
+
+    def read(self, body: Any, ask: Ask) -> Reply:
+        generated = count(body.get("eval_count"))
+        choice = Choice(
+            text=body["response"],
+            entries=[chat_entry(fields) for fields in body.get("logprobs") or ()],
+            ended=body.get("done_reason") == "stop",
+            length=min(generated or 0, ask.how.length),
+        )
+        return Reply(choices=[choice], prompt_tokens=count(body.get("prompt_eval_count")), generated_tokens=generated)

@@ -1,0 +1,144 @@
+"""A hosted model as a `LogitProvider`."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from blackbox_adapters.remote.api import Api
+from blackbox_adapters.remote.client import Client
+from blackbox_adapters.remote.detect import APIS, connect
+from blackbox_adapters.remote.endpoint import Endpoint, read_key
+from blackbox_adapters.remote.merger import Merger
+from blackbox_adapters.remote.openai import Chat, Completions
+from blackbox_adapters.remote.transport import Transport
+from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Token, TopTokens
+from blackbox_mcts.errors import require_between, require_choice, require_count
+from blackbox_mcts.provider import Prompt
+
+
+@dataclass(frozen=True)
+class _Route:
+    client: Client
+    merger: Merger
+
+
+class RemoteProvider(LogitProvider):
+    """A model behind HTTP. Nothing is sent until it is first used.
+
+    Args:
+        url: A base URL, with or without `/v1`. Its path and query are kept.
+        model: Needed where the server has several.
+        api: "auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama", "tgi" or "logits".
+        top_k: The size of a top list, sent as given. By default, the most that such a server allows, up to 50.
+        api_key: By default it is read from `BLACKBOX_MCTS_API_KEY`, or from the variable named by `api_key_env`.
+        concurrency: The most requests in flight. It never changes the text.
+        timeout: Seconds for one attempt.
+        proxy: By default, the environment's.
+        extra_body: Fields for every billed request. A null removes one of ours.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        model: str | None = None,
+        api: str = "auto",
+        top_k: int | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        concurrency: int = 64,
+        requests_per_minute: float | None = None,
+        timeout: float = 120,
+        proxy: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        require_choice("api", api, ("auto", *APIS))
+        require_count("concurrency", concurrency, most=10_000)
+        require_between("timeout", timeout, 0.001)
+        if top_k is not None:
+            require_count("top_k", top_k)
+        if requests_per_minute is not None:
+            require_between("requests_per_minute", requests_per_minute, 0.01)
+        endpoint = Endpoint(url, key=read_key(api_key, api_key_env), headers=headers or {}, proxy=proxy)
+        self._transport = Transport(
+            endpoint, concurrency=concurrency, requests_per_minute=requests_per_minute, timeout=timeout
+        )
+        self._model, self._api_name, self._top_k = model, api, top_k
+        self._extra_body = dict(extra_body or {})
+        self._routes: tuple[_Route, _Route] | None = None  # For a string, and for messages.
+        self._connecting: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+
+    def __repr__(self) -> str:
+        return f"RemoteProvider({self._transport.endpoint.shown!r}, model={self._model!r}, api={self._api_name!r})"
+
+    async def next_tokens(self, query: Query, /) -> TopTokens:
+        route, query = await self._route_for(query)
+        return await route.merger.top_list(query)
+
+    async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
+        route, query = await self._route_for(query)
+        if not route.client.api.samples:
+            return await super().sample(query, how)
+        return await route.client.spans(query, how)
+
+    async def capabilities(self, meter: Meter, /) -> Capabilities:
+        api = await self._api()
+        # A hash, because the URL's query or an extra field may hold a secret.
+        described = [str(self._transport.endpoint.url(api.route)), api.server.model, self._top_k, self._extra_body]
+        weights = (api.server.details or {}).get("meta")
+        return Capabilities(
+            top_k=self._top_k or api.default_top_k,
+            context=api.context,
+            max_n=api.max_n,
+            continues=api.continues,
+            continues_chat=api.continues_chat,
+            samples=api.samples,
+            charges_meter=True,
+            identity=f"{api.name} {hashlib.sha256(json.dumps([*described, weights]).encode()).hexdigest()}",
+        )
+
+    async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
+        return await (await self._route(prompt)).client.api.encode_prompt(prompt)
+
+    async def tokenize(self, text: str, /) -> Sequence[Token] | None:
+        return await (await self._api()).tokenize(text)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def _route_for(self, query: Query) -> tuple[_Route, Query]:
+        route = await self._route(query.prompt)
+        if query.tokens and not route.client.api.continues:
+            raise InputError("a chat route cannot continue a prefix; use the method rerank.")
+        if query.prompt_tokens is None:
+            query = replace(query, prompt_tokens=await route.client.api.encode_prompt(query.prompt))
+        return route, query
+
+    async def _api(self) -> Api:
+        return (await self._route("")).client.api
+
+    async def _route(self, prompt: Prompt) -> _Route:
+        if self._routes is None:
+            async with self._connecting.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+                self._routes = self._routes or await self._connect()
+            self._connecting.clear()
+        text, chat = self._routes
+        guessed = self._api_name == "auto" and type(text.client.api) is Completions
+        if guessed and text.client.route_is_missing and not chat.client.route_is_missing:
+            return chat  # An unknown server that turned out to serve chat alone.
+        if not isinstance(prompt, str) and not text.client.api.samples:
+            raise InputError("the logits protocol takes no chat messages; pass the prompt as a string.")
+        return text if isinstance(prompt, str) else chat
+
+    async def _connect(self) -> tuple[_Route, _Route]:
+        def route(api: Api) -> _Route:
+            client = Client(api, self._top_k, self._extra_body)
+            return _Route(client, Merger(client.top_lists, api.max_prompts))
+
+        api = await connect(self._transport, self._api_name, self._model)
+        text = route(api)
+        return text, text if api.continues_chat else route(Chat(self._transport, api.server))

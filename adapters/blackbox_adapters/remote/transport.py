@@ -1,0 +1,209 @@
+"""The one place that sends HTTP. It retries, paces and meters, and knows no wire format."""
+
+import asyncio
+import json
+import time
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import aiohttp
+import tenacity
+
+from blackbox_adapters.remote import faults
+from blackbox_adapters.remote.endpoint import Endpoint
+from blackbox_adapters.remote.limiter import Limiter
+from blackbox_adapters.remote.reply import Reply
+from blackbox_mcts import Meter, ProviderError
+from blackbox_mcts.runtime.budget import Bill, Charge
+
+T = TypeVar("T")
+
+MAX_REPLY_BYTES = 64 * 2**20
+_KEEP_ALIVE = 4  # Seconds. Several servers drop a connection after 5, and aiohttp never resends a POST.
+_FIRST_CONTACT_ATTEMPTS = 3  # Before any success, a refused connection or an odd reply is most likely a wrong URL.
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=4)
+_JITTER = tenacity.wait_random(0, 0.1)
+# What reading a well-formed JSON value of the wrong shape raises.
+_SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+@dataclass(frozen=True)
+class _Connection:
+    session: aiohttp.ClientSession
+    limiter: Limiter
+    keeper: AsyncGenerator[aiohttp.ClientSession, None]
+
+
+class Transport:
+    def __init__(
+        self, endpoint: Endpoint, *, concurrency: int, requests_per_minute: float | None, timeout: float
+    ) -> None:
+        self.endpoint = endpoint
+        self.has_generated = False
+        self._pacing = concurrency, requests_per_minute
+        self._timeout = timeout
+        self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
+
+    async def look_up(self, route: str, body: Any = None, *, read: Callable[[Any], T]) -> T:
+        """A request that is not billed, such as a list of models or a tokenisation."""
+
+        async def attempt() -> T:
+            return self.read_reply(await self._send(await self._connection(), route, body), read)
+
+        return await self._retry(attempt, faults.ATTEMPTS)
+
+    async def generate(
+        self,
+        route: str,
+        body: Any,
+        *,
+        read: Callable[[Any], Reply],
+        meter: Meter,
+        most: Bill,
+        expected: int,
+        retry: bool,
+    ) -> Reply:
+        """A billed request. `expected` is its prompt tokens, for when the server does not count them."""
+        failed: list[tuple[Charge, bool]] = []
+        prompt_tokens = expected
+
+        async def attempt() -> Reply:
+            nonlocal prompt_tokens
+            connection = await self._connection()
+            async with connection.limiter.slot():
+                charge, sent_at = meter.charge(most), time.monotonic()
+                try:
+                    reply = self.read_reply(await self._send(connection, route, body), read)
+                except faults.UnreachableError:
+                    meter.refund(charge)
+                    raise
+                except BaseException as error:
+                    status = getattr(error, "status", None)
+                    failed.append((charge, status is not None))
+                    if status == 429:
+                        connection.limiter.throttled(sent_at)
+                    if type(error) is ProviderError:
+                        meter.failure = error
+                    raise
+                connection.limiter.succeeded()
+                self.has_generated = True
+                prompt_tokens = expected if reply.prompt_tokens is None else reply.prompt_tokens
+                meter.settle(charge, prompt_tokens=prompt_tokens, generated_tokens=reply.generated())
+                return reply
+
+        try:
+            return await self._retry(attempt, faults.ATTEMPTS if retry else 1)
+        finally:
+            for charge, answered in failed:
+                meter.settle(charge, prompt_tokens=prompt_tokens, generated_tokens=0, certain=answered)
+
+    def read_reply(self, body: Any, read: Callable[[Any], T]) -> T:
+        try:
+            return read(body)
+        except _SHAPE_ERRORS as error:
+            raise faults.GarbledError(
+                f"{self.endpoint.shown} sent a reply of an unexpected shape ({type(error).__name__}); "
+                "check the URL and the api."
+            ) from None
+
+    async def aclose(self) -> None:
+        while self._connections:
+            loop, connection = self._connections.popitem()
+            if loop is asyncio.get_running_loop():
+                await connection.keeper.aclose()
+            else:  # That loop may be blocked on this very call, so do not wait for it.
+                _close_soon(loop, connection.keeper)
+
+    async def _retry(self, attempt: Callable[[], Awaitable[T]], attempts: int) -> T:
+        def is_last(state: tenacity.RetryCallState) -> bool:
+            doubtful = isinstance(_error_of(state), faults.UnreachableError | faults.GarbledError)
+            limit = min(attempts, _FIRST_CONTACT_ATTEMPTS) if doubtful and not self.has_generated else attempts
+            return state.attempt_number >= limit
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            asked: float | None = getattr(_error_of(state), "retry_after", None)
+            return (_BACKOFF(state) if asked is None else asked) + _JITTER(state)
+
+        passing = tenacity.retry_if_exception_type(faults.PassingError)
+        return await tenacity.AsyncRetrying(retry=passing, stop=is_last, wait=pause, reraise=True)(attempt)
+
+    async def _send(self, connection: _Connection, route: str, body: Any) -> Any:
+        endpoint, where = self.endpoint, self.endpoint.shown
+        try:
+            async with connection.session.request(
+                "GET" if body is None else "POST",
+                endpoint.url(route),
+                json=body,
+                headers=endpoint.headers,
+                proxy=endpoint.proxy,
+                allow_redirects=False,  # A redirect would take the key to another host.
+            ) as response:
+                parsed = _parse(await self._read(response))
+        # No cause is chained: aiohttp's errors can show the request's headers.
+        except aiohttp.ClientSSLError as error:
+            raise ProviderError(f"TLS to {where} failed ({self._tell(error)}); check its certificate.") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise faults.UnreachableError(
+                f"cannot reach {where} ({self._tell(error)}); check the URL, and that the server is running."
+            ) from None
+        except TimeoutError:
+            raise faults.PassingError(f"{where} did not answer in {self._timeout:g} s; raise the timeout.") from None
+        except aiohttp.ClientError as error:
+            raise faults.PassingError(f"the connection to {where} broke ({self._tell(error)}); try again.") from None
+        if response.status != 200 or faults.error_in(parsed):
+            raise faults.classify(response.status, response.headers, parsed, where, endpoint.redact)
+        if parsed is None:
+            raise faults.GarbledError(f"{where} sent a reply that is not JSON; check the URL and the api.")
+        return parsed
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytearray:
+        data = bytearray()
+        if (response.content_length or 0) <= MAX_REPLY_BYTES:
+            async for chunk in response.content.iter_chunked(2**16):
+                data += chunk
+                if len(data) > MAX_REPLY_BYTES:
+                    break
+            else:
+                return data
+        raise ProviderError(
+            f"{self.endpoint.shown} sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB; lower top_k or max_tokens."
+        )
+
+    def _tell(self, error: BaseException) -> str:
+        reason = getattr(error, "strerror", None) or getattr(error, "message", None)
+        return self.endpoint.redact(reason) if isinstance(reason, str) else type(error).__name__
+
+    async def _connection(self) -> _Connection:
+        loop = asyncio.get_running_loop()
+        if loop not in self._connections:
+            self._connections = {old: kept for old, kept in self._connections.items() if not old.is_closed()}
+            keeper = _keep_session(self._timeout)
+            self._connections[loop] = _Connection(await anext(keeper), Limiter(*self._pacing), keeper)
+            weakref.finalize(self, _close_soon, loop, keeper).atexit = False
+        return self._connections[loop]
+
+
+async def _keep_session(timeout: float) -> AsyncGenerator[aiohttp.ClientSession, None]:
+    """A generator, because a loop closes those when it ends: a provider that is never closed leaks nothing."""
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
+    limits = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
+    async with aiohttp.ClientSession(connector=connector, timeout=limits) as session:
+        yield session
+
+
+def _close_soon(loop: asyncio.AbstractEventLoop, keeper: AsyncGenerator[aiohttp.ClientSession, None]) -> None:
+    if loop.is_running():
+        loop.call_soon_threadsafe(lambda: loop.create_task(keeper.aclose()))
+
+
+def _parse(data: bytearray) -> Any:
+    try:
+        return json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _error_of(state: tenacity.RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None

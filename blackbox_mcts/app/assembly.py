@@ -1,0 +1,142 @@
+"""From parsed flags to a provider, scorers, a method and options."""
+
+import dataclasses
+import functools
+import json
+import logging
+import operator
+import runpy
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from blackbox_adapters import ClassifierScorer, RemoteProvider, TransformersProvider
+from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
+from blackbox_adapters.local.provider import DEFAULT_MODEL
+from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample, Scorer
+from blackbox_mcts.errors import describe
+from blackbox_mcts.generation import Options
+from blackbox_mcts.provider import Prompt
+from blackbox_mcts.scorers.function import as_scorer
+from blackbox_mcts.search.job import Job
+from blackbox_mcts.search.method import Method
+
+_METHODS: dict[str, Any] = {method.name: method for method in (MCTS, PPLMCTS, Rerank, Sample)}
+_SETTINGS = {name: {field.name for field in dataclasses.fields(method)} for name, method in _METHODS.items()}
+
+log = logging.getLogger("blackbox_mcts")
+
+
+def build_prompt(text: str, flags: Namespace) -> Prompt:
+    if flags.system is not None:
+        return [{"role": "system", "content": flags.system}, {"role": "user", "content": text}]
+    return [{"role": "user", "content": text}] if flags.chat else text
+
+
+def build_method(flags: Namespace) -> Method:
+    known = set().union(*_SETTINGS.values())
+    given = {name: value for name, value in vars(flags).items() if name in known and value is not None}
+    name = flags.method or next((name for name, fields in _SETTINGS.items() if fields.issuperset(given)), None)
+    if name is None:
+        raise InputError(f"no method takes all of {', '.join(map(_flag, given))}; choose one with --method.")
+    settings = {setting: value for setting, value in given.items() if setting in _SETTINGS[name]}
+    if name == "mcts" and flags.method is None:
+        settings["fallback"] = True
+    method: Method = _METHODS[name](**settings)
+    for setting in sorted(given.keys() - settings):
+        log.warning("%s has no effect on %s.", _flag(setting), name)
+    return method
+
+
+def build_options(flags: Namespace) -> Options:
+    """Checked here, so that a wrong flag is reported before any model is loaded."""
+    budget = Budget(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Budget)})
+    options = Options(
+        max_tokens=flags.max_tokens,
+        stop=flags.stop,
+        n=getattr(flags, "n", 1),
+        seed=flags.seed,
+        min_score=flags.min_score,
+        budget=budget,
+        cache=flags.cache,
+    )
+    Job(**options)
+    return options
+
+
+def build_provider(flags: Namespace) -> LogitProvider:
+    if flags.url is not None:
+        return build_remote_provider(flags)
+    if flags.api != "auto":
+        raise InputError(f"--api {flags.api} needs a server; pass --url.")
+    top_k = 50 if flags.top_k is None else flags.top_k
+    return TransformersProvider(flags.model or DEFAULT_MODEL, device=flags.device, dtype=flags.dtype, top_k=top_k)
+
+
+def build_remote_provider(flags: Namespace) -> RemoteProvider:
+    if not all(":" in header for header in flags.header):
+        raise InputError("a --header has no colon; write it as 'Name: value'.")
+    pairs = (header.split(":", 1) for header in flags.header)
+    return RemoteProvider(
+        flags.url,
+        model=flags.model,
+        api=flags.api,
+        top_k=flags.top_k,
+        api_key_env=flags.api_key_env,
+        concurrency=flags.concurrency,
+        requests_per_minute=flags.requests_per_minute,
+        timeout=flags.timeout,
+        proxy=flags.proxy,
+        headers={name.strip(): value.strip() for name, value in pairs},
+        extra_body=_json_object(flags.extra_body or "{}"),
+    )
+
+
+def build_scorer(flags: Namespace) -> Scorer | None:
+    scorers = [*map(load_scorer, flags.scorer), *build_classifiers(flags)]
+    return functools.reduce(operator.mul, scorers) if scorers else None
+
+
+def build_classifiers(flags: Namespace) -> list[ClassifierScorer]:
+    names, labels = flags.classifier or [DEFAULT_CLASSIFIER] * len(flags.label), flags.label
+    if len(names) == 1 and labels:
+        names = names * len(labels)
+    if labels and len(labels) != len(names):
+        raise InputError(f"there are {len(names)} classifiers and {len(labels)} labels; pass a --label for each.")
+    return [
+        ClassifierScorer(name, label, reads=flags.reads, device=flags.device, dtype=flags.dtype)
+        for name, label in zip(names, labels or [None] * len(names), strict=True)
+    ]
+
+
+def load_scorer(spec: str) -> Scorer:
+    file, _, name = spec.rpartition(":")
+    if not file or not name.isidentifier():
+        raise InputError(f"--scorer {spec} names no function; write it as FILE.py:NAME.")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"the scorer's file {file} does not exist; check the path.")
+    sys.path.append(str(path.resolve().parent))  # So that it can import its neighbours, as a script can.
+    try:
+        found = runpy.run_path(str(path), run_name=path.stem).get(name)
+        scorer = found() if isinstance(found, type) else found
+    except Exception as error:
+        raise InputError(f"loading {spec} raised {describe(error)}; fix that file.") from error
+    if scorer is None:
+        raise InputError(f"{file} defines no {name}; pass the name of a function or a Scorer in it.")
+    return as_scorer(scorer)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(text)
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise InputError("""--extra-body is no JSON object; write it as '{"name": "value"}'.""")
+    return parsed
+
+
+def _flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")

@@ -1,0 +1,116 @@
+"""`blackbox-mcts evaluate`."""
+
+import hashlib
+import json
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from blackbox_adapters import ClassifierScorer
+from blackbox_adapters.local.classifier import DEFAULT_NLI_MODEL
+from blackbox_mcts import InputError, Meter, Scorer
+from blackbox_mcts.app import assembly
+from blackbox_mcts.app.evaluation.experiment import Case, generate_texts, measure_texts
+from blackbox_mcts.app.evaluation.plot import plot
+from blackbox_mcts.app.evaluation.store import Record, Store
+from blackbox_mcts.app.evaluation.summary import summarise, tables
+from blackbox_mcts.app.flags import METHODS, Parser, add_method_settings
+from blackbox_mcts.app.table import read_rows
+from blackbox_mcts.app.terminal import show, tell
+from blackbox_mcts.errors import require_count
+from blackbox_mcts.runtime.loop import run_blocking
+from blackbox_mcts.scorers.combination import terms_of
+from blackbox_mcts.search.method import Method
+
+if TYPE_CHECKING:  # They import torch, which a remote run with neither does not need.
+    from blackbox_adapters.local.fluency import Fluency
+    from blackbox_mcts.app.evaluation.judge import Judge
+
+DEFAULT_PERPLEXITY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# Flags that may change between two runs on one folder. Those of the connection may also hold secrets.
+_NOT_SETTINGS = {"command", "prompts", "out", "method", "jobs", "device", "cache", "column", "label_column", "url"}
+_CONNECTION = {"api_key_env", "concurrency", "requests_per_minute", "timeout", "proxy", "header", "extra_body"}
+
+
+def run(flags: Namespace) -> int:
+    return compare(flags, {" ".join(spec.split()): parse_method(spec) for spec in flags.method or ["rerank", "mcts"]})
+
+
+def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
+    require_count("jobs", flags.jobs, most=1000)
+    options = assembly.build_options(flags)
+    cases = _read_cases(flags)
+    judge, fluency = _build_judge(flags, cases), _build_fluency(flags)
+    with assembly.build_provider(flags) as provider:
+        identity = run_blocking(provider.capabilities(Meter())).identity
+        store = Store(Path(flags.out), _settings(flags, cases, identity))
+        run_blocking(generate_texts(store, cases, methods, provider, options, flags.jobs))
+    run_blocking(measure_texts(store, judge, fluency))
+    _report(store, summarise(store, list(methods), len(cases)))
+    return 0
+
+
+def parse_method(spec: str) -> Method:
+    parser = Parser(prog="blackbox-mcts generate", add_help=False, allow_abbrev=False)
+    parser.add_argument("method", choices=METHODS)
+    add_method_settings(parser)
+    return assembly.build_method(parser.parse_args(spec.split()))
+
+
+def _read_cases(flags: Namespace) -> list[Case]:
+    if not (flags.label or flags.label_column or flags.classifier or flags.scorer):
+        raise InputError("there is nothing to steer towards; pass --label, --label-column or --scorer.")
+    rows = read_rows(Path(flags.prompts), [flags.column, *filter(None, [flags.label_column])])
+    scorers: dict[tuple[str, ...], Scorer | None] = {}
+    cases = []
+    for row in rows:
+        labels = (row[flags.label_column].strip().lower(),) if flags.label_column else tuple(flags.label)
+        if labels not in scorers:
+            scorers[labels] = assembly.build_scorer(Namespace(**vars(flags) | {"label": list(labels)}))
+        prompt = assembly.build_prompt(row[flags.column], flags)
+        cases.append(Case(prompt=prompt, label=next(iter(labels), None), scorer=scorers[labels]))
+    return cases
+
+
+def _build_judge(flags: Namespace, cases: list[Case]) -> "Judge | None":
+    if flags.judge == "none" or (flags.judge is None and cases[0].label is None):
+        return None
+    guides = [scorer for scorer, _ in terms_of(cases[0].scorer) if isinstance(scorer, ClassifierScorer)]
+    if not guides or cases[0].label is None:
+        raise InputError("the judge needs a label to look for; pass --label or --label-column, or --judge none.")
+    from blackbox_mcts.app.evaluation.judge import Judge
+
+    names = flags.judge_labels.split(",") if flags.judge_labels else map(str.lower, guides[0].labels)
+    labels = [name.strip() for name in names]
+    judge = Judge(
+        flags.judge or DEFAULT_NLI_MODEL, labels, flags.judge_template, device=flags.device, dtype=flags.dtype
+    )
+    for label in {case.label for case in cases if case.label}:
+        judge.require(label)
+    return judge
+
+
+def _build_fluency(flags: Namespace) -> "Fluency | None":
+    if flags.perplexity_model == "none":
+        return None
+    from blackbox_adapters.local.fluency import Fluency
+
+    return Fluency(flags.perplexity_model or DEFAULT_PERPLEXITY_MODEL, device=flags.device, dtype=flags.dtype)
+
+
+def _settings(flags: Namespace, cases: list[Case], identity: str | None) -> Record:
+    """Flags that are not set are left out, so that a flag added later does not lock an old folder."""
+    given = {name: value for name, value in vars(flags).items() if name not in _NOT_SETTINGS | _CONNECTION}
+    prompts = hashlib.sha256(json.dumps([(case.prompt, case.label) for case in cases]).encode()).hexdigest()
+    return {name: value for name, value in given.items() if value} | {"prompts": prompts, "provider": identity}
+
+
+def _report(store: Store, summaries: list[Record]) -> None:
+    written = tables(summaries)
+    (store.folder / "summary.json").write_text(json.dumps(summaries, indent=1), encoding="utf-8")
+    (store.folder / "table.md").write_text(written + "\n", encoding="utf-8")
+    plot(summaries, store.folder / "plot.png")
+    show(written)
+    tell(f"The texts, this table and plot.png are in {store.folder}.")

@@ -1,0 +1,1 @@
+"""Compares methods on a set of prompts: quality against cost."""

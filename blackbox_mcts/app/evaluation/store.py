@@ -1,0 +1,65 @@
+"""An evaluation's folder. Every text and measure is written as it comes, so that a rerun goes on from there."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from blackbox_mcts.errors import InputError
+
+FORMAT_VERSION = 1
+
+Record = dict[str, Any]
+
+
+class Store:
+    """`settings.json` says what the texts depend on; `texts.jsonl` and `measures.jsonl` only ever grow."""
+
+    def __init__(self, folder: Path, settings: Record) -> None:
+        self.folder = folder
+        self._agree(json.loads(json.dumps(settings)))
+        self.texts = self._load("texts.jsonl")
+        self.measures = self._load("measures.jsonl")
+
+    def add_text(self, record: Record) -> None:
+        self._append("texts.jsonl", self.texts, record)
+
+    def add_measures(self, record: Record) -> None:
+        self._append("measures.jsonl", self.measures, record)
+
+    def _agree(self, settings: Record) -> None:
+        file = self.folder / "settings.json"
+        if not file.exists():
+            if self.folder.exists() and any(self.folder.iterdir()):
+                raise InputError(f"{self.folder} holds other files; pass a new or empty folder as --out.")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps({"format": FORMAT_VERSION, "settings": settings}, indent=1), encoding="utf-8")
+        try:
+            stored = json.loads(file.read_bytes())
+            version, old = int(stored["format"]), dict(stored["settings"])
+        except (ValueError, LookupError, TypeError):
+            raise InputError(f"{file} is not an evaluation's; pass another folder as --out.") from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"{self.folder} is from a later release; upgrade, or pass another folder as --out.")
+        if changed := sorted(name for name in {*old, *settings} if old.get(name) != settings.get(name)):
+            raise InputError(
+                f"{self.folder} was made with other settings ({', '.join(changed)}); "
+                "restore them, or pass another folder as --out."
+            )
+
+    def _load(self, name: str) -> dict[tuple[str, int], Record]:
+        file = self.folder / name
+        data = file.read_bytes() if file.exists() else b""
+        *lines, cut = data.split(b"\n")
+        try:
+            records = {(record["method"], record["row"]): record for record in map(json.loads, filter(None, lines))}
+        except (ValueError, LookupError, TypeError):
+            raise InputError(f"{file} has a damaged line; remove it, or pass another folder as --out.") from None
+        if cut:  # A kill in mid-line.
+            with file.open("r+b") as opened:
+                opened.truncate(len(data) - len(cut))
+        return records
+
+    def _append(self, name: str, records: dict[tuple[str, int], Record], record: Record) -> None:
+        with (self.folder / name).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+        records[record["method"], record["row"]] = record

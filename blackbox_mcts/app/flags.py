@@ -1,0 +1,156 @@
+"""The command line's flags. This file imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+from typing import NoReturn
+
+from blackbox_mcts.errors import InputError
+
+APIS = ("auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama", "tgi", "logits")
+METHODS = ("mcts", "ppl-mcts", "rerank", "sample")
+
+_STATUSES = "Exit status: 0 satisfied, 3 printed but not satisfied, 2 wrong usage, 130 interrupted, 1 other failures."
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help.")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="blackbox-mcts", description="Steer a language model through its next-token probabilities.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        # No abbreviations: each would be a promise that a later flag could break.
+        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+
+    generate = command("generate", "Continue a prompt with a text that the scorers like.", _STATUSES)
+    generate.add_argument("prompt", metavar="PROMPT", help="the text to continue; - reads standard input")
+    for add in (_model, _connection, _scorers, _text, _methods, _cost):
+        add(generate)
+    output = generate.add_argument_group("output").add_argument
+    output("-n", type=int, default=1, help="how many different texts to find (default: 1)")
+    output("--dry-run", action="store_true", help="print the expected and the largest bill; send nothing billed")
+    output("--json", action="store_true", help="print one JSON object with the text, its scores and the usage")
+
+    evaluate = command("evaluate", "Compare methods on your own prompts: quality against cost.")
+    _evaluation(evaluate)
+    for add in (_model, _connection, _scorers, _text, _cost):
+        add(evaluate)
+
+    probe = command("probe", "Find out, in a few cheap requests, what an endpoint can do.")
+    _endpoint(probe.add_argument_group("model"), required=True)
+    _connection(probe)
+    probe.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def _endpoint(group: argparse._ArgumentGroup, *, required: bool) -> None:
+    add = group.add_argument
+    add("--url", required=required, help="a server's base URL, with or without /v1")
+    add("--model", metavar="NAME", help="the server's model or, without --url, a local one (default: GPT-2)")
+    add("--api", choices=APIS, default="auto", help="the wire format (default: auto)")
+    add("--top-k", type=int, metavar="K", help="the size of a top list (default: what the server allows, up to 50)")
+
+
+def _model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    _endpoint(group, required=False)
+    add = group.add_argument
+    add("--device", help="for local models and classifiers: cuda, mps or cpu (default: the best there is)")
+    add("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto", help="their precision")
+    add("--chat", action="store_true", help="send the prompt as a user's message")
+    add("--system", metavar="TEXT", help="a system message; implies --chat")
+
+
+def _connection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("connection").add_argument
+    add("--api-key-env", metavar="VARIABLE", help="the variable that holds the key (default: BLACKBOX_MCTS_API_KEY)")
+    add("--concurrency", type=int, default=64, metavar="N", help="requests in flight; never changes the text (64)")
+    add("--requests-per-minute", type=float, metavar="N", help="space the requests evenly at this rate")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="for one attempt (default: 120)")
+    add("--proxy", metavar="URL", help="an HTTP proxy (default: HTTPS_PROXY or HTTP_PROXY)")
+    add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="an extra header; may repeat")
+    add("--extra-body", metavar="JSON", help="extra fields for each request; null removes one of ours")
+
+
+def _scorers(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("soft scorers", "They may repeat, and their scores are multiplied.").add_argument
+    add("--label", action="append", default=[], help="the class to aim for; alone: positive or negative sentiment")
+    add("--classifier", action="append", default=[], metavar="NAME", help="a model that has the label")
+    add("--reads", choices=("whole", "continuation"), default="whole", help="what a model reads (default: whole)")
+    add("--scorer", action="append", default=[], metavar="FILE.py:NAME", help="your own function or Scorer")
+    add("--min-score", type=float, default=0.5, metavar="X", help="what each must reach to be satisfied (0.5)")
+
+
+def _text(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("text").add_argument
+    add("--max-tokens", type=int, default=30, metavar="N", help="the longest continuation (default: 30)")
+    add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; may repeat")
+    add("--seed", type=int, help="the same seed gives the same text (default: a fresh one)")
+
+
+def _methods(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument_group("search").add_argument(
+        "--method", choices=METHODS, help="default: mcts, or the method whose flags are given"
+    )
+    add_method_settings(parser)
+
+
+def add_method_settings(parser: argparse.ArgumentParser) -> None:
+    """Each flag is named after a field of the methods' settings, and is None unless given."""
+    add = parser.add_argument_group("search settings").add_argument
+    add("--effort", choices=("low", "medium", "high"), help="how much mcts may spend (default: medium)")
+    add("--temperature", type=float, metavar="X", help="default: 1")
+    add("--top-p", type=float, metavar="X", help="the nucleus that samples are drawn from")
+    add("--alpha", type=float, metavar="X", help="1 weighs the score alone; less also weighs the likelihood")
+
+    add = parser.add_argument_group("ppl-mcts").add_argument
+    add("--simulations", type=int, metavar="N", help="for each token (default: 50)")
+    add("--wave", type=int, metavar="N", help="leaves chosen at once; 1 is the exact search (default: 16)")
+    add("--c-puct", type=float, metavar="X", help="the weight of exploration (default: 3)")
+    add("--rollout", type=tokens_or_end, metavar="N|end", help="tokens to sample before scoring a leaf (default: 0)")
+    add("--rollout-cutoff", type=float, metavar="X", help="end a roll-out once its score is above X or below 1 - X")
+    add("--repetition-penalty", type=float, metavar="X", help="the paper's is 1.2; 1 is no repetition control at all")
+    add("--emit", choices=("most-visited", "best-value"), help="which child becomes the next token")
+    add("--backup", choices=("mean", "max"), help="how a node's values combine (default: mean)")
+
+    add = parser.add_argument_group("rerank").add_argument
+    add("--pool", type=int, metavar="N", help="default: 50 samples, 3 beams or 10 sampled beams")
+    add("--proposals", choices=("sampling", "beam", "beam-sampling"), help="default: sampling")
+    add("--choice", choices=("argmax", "first-true", "sampling"), help="default: argmax")
+
+
+def _cost(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("cost", "The caps are for one generation.").add_argument
+    add("--max-requests", type=int, metavar="N", help="retries count")
+    add("--max-seconds", type=float, metavar="X", help="once the models are loaded")
+    add("--max-cost", type=float, metavar="X", help="needs both prices")
+    add("--price-in", type=float, metavar="X", help="for a million prompt tokens")
+    add("--price-out", type=float, metavar="X", help="for a million generated tokens")
+    add("--cache", metavar="FILE", help="keep the model's replies in this SQLite file")
+
+
+def _evaluation(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompts", metavar="FILE", help="one prompt a line, or CSV, TSV or JSONL")
+    add("--out", required=True, metavar="FOLDER", help="for the texts, the table and the plot; a rerun resumes")
+    add("--column", default="prompt", help="the column of prompts (default: prompt)")
+    add("--label-column", metavar="COLUMN", help="a column that gives each prompt its own --label")
+    add(
+        "--method",
+        action="append",
+        default=[],
+        metavar="'NAME [FLAGS]'",
+        help="such as 'mcts --effort low'; may repeat, and the first is the baseline (default: rerank and mcts)",
+    )
+    add("--jobs", type=int, default=1, metavar="N", help="prompts at once; seconds mean most at 1 (default: 1)")
+    add = parser.add_argument_group("measures").add_argument
+    add("--judge", metavar="NAME", help="an entailment model or a classifier (default: bart-large-mnli), or none")
+    add("--judge-labels", metavar="A,B", help="the labels that it chooses from (default: the guide's)")
+    add("--judge-template", default="The sentiment of this text is {}.", metavar="TEXT", help="default: %(default)s")
+    add("--perplexity-model", metavar="NAME", help="default: SmolLM2-135M-Instruct; or none")
+
+
+def tokens_or_end(text: str) -> int | str:
+    return text if text == "end" else int(text)

@@ -1,0 +1,187 @@
+"""The default search: a tree of sampled spans that spends where the text is not yet good, and can go back."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from blackbox_mcts.errors import require_between, require_choice
+from blackbox_mcts.runtime.budget import Bill
+from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.search.evaluator import Evaluator
+from blackbox_mcts.search.grower import Style
+from blackbox_mcts.search.method import Method
+from blackbox_mcts.search.model import Model
+from blackbox_mcts.search.panel import Rating
+from blackbox_mcts.search.plan import Effort, Planner, Stage, share_out
+from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
+from blackbox_mcts.search.span_tree import Node, back_up, log_odds, select, select_anywhere
+
+EFFORTS = {
+    "low": Effort(allowance=20, widest=12, wave=4, parents=1, good_enough=3.0, returns=0),
+    "medium": Effort(allowance=42, widest=24, wave=4, parents=2, good_enough=5.5, returns=1),
+    "high": Effort(allowance=90, widest=48, wave=12, parents=3, good_enough=7.0, returns=3),
+}
+
+_REREAD_WEIGHT = 0.5
+_SOFTNESS = 1.2  # Log-odds over which the spending at a depth falls from most to least.
+
+
+@dataclass(frozen=True, kw_only=True)
+class MCTS(Method):
+    """Our own search, tuned for quality per billed token."""
+
+    name: ClassVar[str] = "mcts"
+
+    effort: Literal["low", "medium", "high"] = "medium"
+    temperature: float = 1.0
+    top_p: float = 0.9
+    alpha: float = 0.97  # The value is alpha * the score's log-odds + (1 - alpha) * the log-likelihood.
+    fallback: bool = False  # Rerank, and not fail, where a prefix cannot be continued. The default method does.
+
+    def __post_init__(self) -> None:
+        require_choice("effort", self.effort, EFFORTS)
+        require_between("temperature", self.temperature, 0, 100)
+        require_between("top_p", self.top_p, 0.01, 1)
+        require_between("alpha", self.alpha, 0, 1)
+
+    async def _search(self, evaluator: Evaluator, seed: int, wanted: int) -> list[Rating]:
+        return await SpanSearch(self, EFFORTS[self.effort], evaluator, seed).run()
+
+    def _bills(self, model: Model, max_tokens: int, wanted: int) -> tuple[Bill, Bill]:
+        effort = EFFORTS[self.effort]
+        planner = Planner(model, effort, max_tokens)
+        expected, descent = planner.one_descent()
+        descents = min(1 + effort.returns, max(1, planner.allowance / descent.billed_tokens))
+        return expected * wanted, descent * (descents * wanted)
+
+    @property
+    def _style(self) -> Style:
+        return Style(temperature=self.temperature, top_p=self.top_p, forbid_repeats=True)
+
+
+class SpanSearch:
+    def __init__(self, settings: MCTS, effort: Effort, evaluator: Evaluator, seed: int) -> None:
+        self._settings, self._effort, self._evaluator, self._seed = settings, effort, evaluator, seed
+        self._max_tokens = evaluator.rules.max_tokens
+        self._planner = Planner(evaluator.model, effort, self._max_tokens)
+        self._planned = 0.0  # Billed tokens as planned, not as metered: a cache or a retry must not change the text.
+        self.root = Node(rating=Rating(prefix=Prefix()))
+        self._nodes: dict[bytes, Node] = {}
+        self._by_depth: dict[int, list[Node]] = defaultdict(list, {0: [self.root]})
+        self._best: Node | None = None  # Of the finished texts.
+        self._reached_the_end = False
+
+    async def run(self) -> list[Rating]:
+        self._evaluator.follow(self.root.rating)
+        await self._descend(0)
+        self._reached_the_end = True
+        returns = 0
+        while self._should_go_back(returns) and (node := select_anywhere(self._nodes.values(), self._max_tokens)):
+            planned = self._planned
+            await self._descend(node.rating.prefix.length)
+            returns += 1
+            if self._planned == planned:
+                break
+        cut_short = self._evaluator.model.exhausted and not self._evaluator.lead.prefix.finish
+        if self._best is None or (cut_short and not self._best.rating.satisfied):
+            return []
+        return [self._best.rating]
+
+    def _should_go_back(self, returns: int) -> bool:
+        if self._evaluator.model.exhausted or (self._best and self._best.rating.satisfied):
+            return False
+        return returns < self._effort.returns or not self._has_valid_text()
+
+    def _has_valid_text(self) -> bool:
+        wanted = len(self._evaluator.rules.constraints)
+        return self._best is not None and self._best.rating.standing[:2] == (True, wanted)
+
+    async def _descend(self, depth: int) -> None:
+        while not self._evaluator.model.exhausted and (leaders := select(self._by_depth[depth], 1)):
+            lead = leaders[0].rating
+            self._evaluator.follow(self._best.rating if self._best and self._reached_the_end else lead)
+            # Scorers that judge finished texts alone give the tree nothing to go on.
+            blind = bool(lead.scores) and lead.score is None
+            stage = self._planner.stage(depth, to_the_end=blind)
+            if not await self._search_stage(depth, stage):
+                return
+            depth += stage.span
+        if self._best and not self._evaluator.model.exhausted:
+            self._evaluator.follow(self._best.rating)
+
+    async def _search_stage(self, depth: int, stage: Stage) -> bool:
+        """Waves of samples from one depth, until more would not pay. False if the allowance is used up."""
+        found: list[Node] = []
+        for wave in range(1, stage.waves + 1):
+            parents = select(self._by_depth[depth], stage.parents)
+            if not parents or self._evaluator.model.exhausted:
+                break
+            cost = self._planner.bill(depth, stage.span, len(parents), stage.wave).billed_tokens
+            stages_left = math.ceil((self._max_tokens - depth) / stage.span)
+            if self._reached_the_end and self._planned + cost * stages_left > self._planner.allowance:
+                return wave > 1
+            self._planned += cost
+            found += await self._expand(parents, stage.wave, depth + stage.span)
+            if wave + 0.5 > 1 + (stage.waves - 1) * self._need(found):
+                break
+        return True
+
+    def _need(self, found: list[Node]) -> float:
+        """From 0 to 1: how much this depth still has to gain."""
+        if not found:
+            return 1.0
+        best = max(found, key=lambda node: node.value)
+        alike = len({node.rating.score for node in found}) == 1
+        if alike and all(score.verdict == "met" for score in best.rating.scores):
+            return 0.0
+        return 0.5 + 0.5 * math.tanh((self._effort.good_enough - best.value) / (2 * _SOFTNESS))
+
+    async def _expand(self, parents: list[Node], samples: int, until: int) -> list[Node]:
+        async def sample_from(parent: Node, n: int) -> list[Node]:
+            """Each parent's spans are scored as they arrive, while the others' are still in flight."""
+            seed = derive_seed(self._seed, parent.samples)
+            grown = await grower.grow(parent.rating.prefix, n, until=until, style=self._settings._style, seed=seed)
+            whole = {prefix.digest: prefix for prefix in grown if prefix.finish or prefix.length >= until}
+            new = [prefix for digest, prefix in whole.items() if digest not in self._nodes]
+            parent.closed = all(prefix.finish == "dead_end" for prefix in new)
+            ratings, rereads = await asyncio.gather(panel.rate(new), panel.reread(new))
+            return [
+                Node(rating=r, value=self._value(r, again), parent=parent)
+                for r, again in zip(ratings, rereads, strict=True)
+            ]
+
+        grower, panel = self._evaluator.grower, self._evaluator.panel
+        shares = list(zip(parents, share_out(samples, len(parents)), strict=False))
+        families = await gather(sample_from(parent, n) for parent, n in shares)
+        for (parent, n), children in zip(shares, families, strict=True):
+            parent.samples += n
+            for child in children:
+                self._adopt(parent, child, until)
+            back_up(parent)
+        return [child for children in families for child in children]
+
+    def _adopt(self, parent: Node, child: Node, depth: int) -> None:
+        child.estimate = child.value
+        parent.children.append(child)
+        self._nodes[child.rating.prefix.digest] = child
+        if not child.rating.prefix.finish:
+            self._by_depth[depth].append(child)
+        elif self._best is None or (child.rating.standing, child.value) > (
+            self._best.rating.standing,
+            self._best.value,
+        ):
+            self._best = child
+
+    def _value(self, rating: Rating, reread: float | None) -> float:
+        steering = 0.0
+        if rating.soft_score is not None:
+            again = rating.soft_score if reread is None else reread
+            steering = (1 - _REREAD_WEIGHT) * log_odds(rating.soft_score) + _REREAD_WEIGHT * log_odds(again)
+        # Measured against an ordinary text of the same length, or ending early would always look best.
+        likelihood = rating.prefix.logprob - TYPICAL_LOGPROB * rating.prefix.length
+        return self._settings.alpha * steering + (1 - self._settings.alpha) * likelihood

@@ -1,0 +1,195 @@
+"""Local models: the shared keys and values, tokenizers, and classifiers."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tiny_models
+from blackbox_adapters import ClassifierScorer, TransformersProvider
+from blackbox_adapters.local.prefix_cache import PrefixCache
+from blackbox_mcts import MCTS, PPLMCTS, Candidate, InputError, Query, Sample, Sampling, Token, generate
+from real_servers import GPT2, SMOLLM2
+
+TOKENIZER = tiny_models.sentencepiece_tokenizer()
+LLAMA = tiny_models.causal()
+CHAT = [{"role": "user", "content": "Describe a lighthouse."}]
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def plain_logprobs(model, ids):
+    with torch.inference_mode():
+        return model(torch.tensor([ids], device=model.device)).logits[0, -1].float().log_softmax(-1)
+
+
+async def assert_agrees_with(model, provider, prompts, tolerance=1e-3):
+    """Two rounds, so that the second builds on what the first cached."""
+    queries = [Query(prompt) for prompt in prompts]
+    for _ in range(2):
+        tops = await asyncio.gather(*map(provider.next_tokens, queries))
+        longer = []
+        for query, top in zip(queries, tops, strict=True):
+            ids = [token.id for token in (*await provider.encode_prompt(query.prompt), *query.tokens)]
+            expected = plain_logprobs(model, ids)[[token.id for token in top.logprobs]]
+            assert list(top.logprobs.values()) == pytest.approx(expected.tolist(), abs=tolerance)
+            longer += [Query(query.prompt, tokens=[*query.tokens, token]) for token in list(top.logprobs)[:2]]
+        queries = longer
+
+
+@pytest.mark.parametrize(("name", "fixture"), [(GPT2, "gpt2"), (SMOLLM2, "smollm2")])
+async def test_cached_and_batched_values_equal_a_plain_pass(name, fixture, request):
+    provider = request.getfixturevalue(fixture)
+    before = provider._model.cache.computed_tokens
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    await assert_agrees_with(model, provider, ["Zebras graze", "Zebras graze on the open plain", "Quite"])
+    assert 6 < provider._model.cache.computed_tokens - before <= 12 + 6  # The prompts once, and a token a node.
+
+
+async def test_bfloat16_stays_close_although_gpt2s_logits_are_near_minus_100():
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype="float32")
+    await assert_agrees_with(model, TransformersProvider(dtype="bfloat16", device="cpu"), ["The hotel room"], 0.15)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [("llama", {}), ("gpt_neox", {}), ("mistral", {"sliding_window": 5}), ("bloom", {}), ("mamba", {})],
+)
+async def test_any_architecture(architecture, settings, device):
+    model = tiny_models.causal(architecture, **settings)
+    provider = TransformersProvider(model, tokenizer=TOKENIZER, device=device)
+    await assert_agrees_with(model, provider, ["The kettle", "The kettle is boiling, it is"])
+
+
+@given(st.lists(st.lists(st.lists(st.integers(3, 5), min_size=1, max_size=8), min_size=1, max_size=6), max_size=5))
+def test_a_small_cache_evicts_and_stays_exact(batches):
+    cache = PrefixCache(LLAMA, capacity=12)
+    for batch in batches:
+        with torch.inference_mode():
+            logprobs = cache.next_logits(list(map(tuple, batch))).log_softmax(-1)
+        assert torch.allclose(logprobs, torch.stack([plain_logprobs(LLAMA, ids) for ids in batch]), atol=1e-3)
+        assert len(cache._by_age) <= 12
+
+
+async def test_a_prompt_longer_than_one_pass():
+    await assert_agrees_with(
+        LLAMA, TransformersProvider(LLAMA, tokenizer=TOKENIZER), ["a", " is" * 1200, " is" * 600 + "a"], 1e-2
+    )
+
+
+async def test_sampling_follows_the_nucleus():
+    provider = TransformersProvider(LLAMA, tokenizer=TOKENIZER)
+    probabilities, ids = plain_logprobs(LLAMA, TOKENIZER.encode("a")).exp().sort(descending=True)
+    size = int((probabilities.cumsum(0) < 0.3).sum()) + 1
+    spans = await provider.sample(Query("a", top_k=0), Sampling(1500, length=1, seed=0, top_p=0.3))
+    counts = Counter(span.steps[0].token.id for span in spans)
+    assert set(counts) == set(ids[:size].tolist())
+    assert counts[int(ids[0])] / 1500 == pytest.approx(float(probabilities[0] / probabilities[:size].sum()), abs=0.04)
+
+
+async def test_cancelling_one_query_leaves_its_batch_alone():
+    provider = TransformersProvider(LLAMA, tokenizer=TOKENIZER)
+    dropped, kept = (asyncio.create_task(provider.next_tokens(Query(prompt))) for prompt in "as")
+    for _ in range(6):
+        await asyncio.sleep(0)
+    dropped.cancel()
+    assert len((await kept).logprobs) == 20
+
+
+async def test_sentencepiece_keeps_its_spaces_and_invents_none():
+    provider = TransformersProvider(LLAMA, tokenizer=TOKENIZER)
+    ids = TOKENIZER.convert_tokens_to_ids(["▁is", "▁boil", "ing", "<0x0A>", "s", "<0xC3>"])
+    assert [provider._vocabulary.token(id).data for id in ids] == [b" is", b" boil", b"ing", b"\n", b"s", b"\xc3"]
+    for text in (" is boiling\n", "s", "é"):
+        assert b"".join(token.data for token in await provider.tokenize(text)) == text.encode()
+
+
+@pytest.mark.parametrize("prompt", ["Hello", "<s>Hello", "", CHAT])
+async def test_exactly_one_start_token(prompt):
+    ids = [token.id for token in await TransformersProvider(LLAMA, tokenizer=TOKENIZER).encode_prompt(prompt)]
+    assert (ids[0], ids.count(1)) == (1, 1)
+
+
+async def test_gpt2s_tokens_are_exact_bytes(gpt2):
+    assert [token.data for token in await gpt2.tokenize(" 😀")] == [b" \xf0\x9f\x98", b"\x80"]
+    top = await gpt2.next_tokens(Query("Thanks for reading!", top_k=3, include=[Token(b"!", id=0)]))
+    assert {Token(b"", id=50256, eos=True), Token(b"!", id=0)} <= top.logprobs.keys()
+
+
+@pytest.mark.parametrize("prompt", ["", " "])
+def test_an_empty_prompt_starts_from_the_start_token(gpt2, prompt):
+    result = generate(prompt, gpt2, method=MCTS(effort="low"), max_tokens=5, seed=0)
+    assert (result.prompt, len(result.tokens)) == (prompt, 5)
+
+
+def test_a_trailing_space_changes_nothing_but_where_it_is(gpt2):
+    spaced, plain = (
+        generate(prompt, gpt2, method=Sample(temperature=0), max_tokens=4)
+        for prompt in ("For lunch we had ", "For lunch we had")
+    )
+    assert spaced.prompt + spaced.text == plain.prompt + plain.text
+
+
+def test_the_context_is_never_passed(gpt2, caplog):
+    with pytest.raises(InputError, match=r"1,100 tokens.*1,024; shorten"):
+        generate(" a" * 1100, gpt2)
+    model = TransformersProvider(tiny_models.causal(max_position_embeddings=8), tokenizer=TOKENIZER)
+    assert generate("The kettle", model, method=Sample(), seed=0).usage.generated_tokens <= 5
+    assert "only 5 more" in caplog.text
+
+
+async def test_a_chat_template_is_applied_once(smollm2, gpt2):
+    ids = [token.id for token in await smollm2.encode_prompt(CHAT)]
+    text = transformers.AutoTokenizer.from_pretrained(SMOLLM2).decode(ids)
+    assert text.count("<|im_start|>user") == 1
+    assert text.endswith("<|im_start|>assistant\n")
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    result = generate(question, smollm2, method=PPLMCTS(simulations=2, repetition_penalty=1), max_tokens=30)
+    assert (result.text, result.finish_reason) == ("The capital of France is Paris.", "eos")
+    with pytest.raises(InputError, match="as a string"):
+        generate(CHAT, gpt2)
+
+
+@pytest.mark.parametrize(
+    ("labels", "label", "index"),
+    [
+        (["NEGATIVE", "POSITIVE"], "positive", 1),
+        (["positive", "negative"], "Positive", 0),
+        (["LABEL_0", "LABEL_1"], "LABEL_1", 1),
+    ],
+)
+async def test_a_label_is_found_by_name(labels, label, index):
+    model = tiny_models.classifier(labels)
+    [score] = await ClassifierScorer(model, label, tokenizer=TOKENIZER).score([Candidate(" is", prompt="The kettle")])
+    assert score == pytest.approx(
+        model(**TOKENIZER("The kettle is", return_tensors="pt")).logits.softmax(-1)[0, index].item(), abs=1e-5
+    )
+
+
+def test_a_label_is_never_guessed():
+    with pytest.raises(InputError, match="no label 'positive'; pass one of LABEL_0, LABEL_1"):
+        ClassifierScorer(tiny_models.classifier(["LABEL_0", "LABEL_1"]), "positive", tokenizer=TOKENIZER)
+
+
+def test_a_model_without_a_trained_head_is_refused():
+    with pytest.raises(InputError, match="would be random"):
+        ClassifierScorer(GPT2, "LABEL_0")
+
+
+async def test_what_a_classifier_reads(positive):
+    awful = "This is awful, dreadful and boring. "
+    candidates = [
+        Candidate("It is a film.", prompt=awful),
+        Candidate("It is a film.", prompt=awful, chat=True),
+        Candidate("It is a film."),
+        Candidate("I love it, it is wonderful. " * 80, prompt=awful * 200),
+    ]
+    whole, reply, alone, long = await positive.score(candidates)
+    assert whole < 0.1
+    assert reply == pytest.approx(alone)
+    assert long > 0.9
+    assert [whole] == pytest.approx(await positive.score(candidates[:1]), abs=1e-4)

@@ -1,0 +1,55 @@
+"""Installed outside the checkout, and the examples."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fake_server import FakeServer
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs(source, tmp_path, toy_scorer_flag):
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
+        [package] = (tmp_path / "dist").glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is no git checkout")
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, package)
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    for name in ("blackbox_mcts", "blackbox_adapters"):
+        assert run(sys.executable, "-c", f"import {name}; print({name}.__file__)", **outside).startswith(str(site))
+        assert (site / name / "py.typed").exists()
+    assert {file.relative_to(site) for file in site.glob("blackbox_mcts/**/*.py")} == {
+        file.relative_to(ROOT) for file in ROOT.glob("blackbox_mcts/**/*.py")
+    }
+    with FakeServer() as server:
+        command = [site / "bin/blackbox-mcts", "generate", "red", "--url", server.url, toy_scorer_flag, "--seed=0"]
+        assert "lamp" in run(*command, **outside)
+
+
+def example(name, capsys, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_offline_examples(capsys, monkeypatch):
+    assert "bird" in example("own_provider_and_scorer.py", capsys, monkeypatch).splitlines()[0]
+    assert example("gpt2_for_tests.py", capsys, monkeypatch).startswith("The soup was")
+
+
+def test_the_hosted_example(capsys, monkeypatch, llama_url):
+    assert example("hosted_endpoint.py", capsys, monkeypatch, llama_url).startswith("The hotel room was")

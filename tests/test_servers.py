@@ -1,0 +1,110 @@
+"""The main job against real llama.cpp, Ollama and llama-cpp-python servers."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import real_servers
+from blackbox_adapters import RemoteProvider
+from blackbox_mcts import MCTS, PPLMCTS, InputError, ProviderError, Query, Rerank, Sample, generate
+
+ENDING = "Thanks for reading!\n\nAdvertisements"
+
+
+@pytest.fixture(scope="module", params=["llamacpp", "ollama", "openai", "logits"])
+def server(request, tmp_path_factory):
+    """A URL, and the api that should be found there."""
+    if request.param == "llamacpp":
+        yield request.getfixturevalue("llama_url"), request.param
+        return
+    port = real_servers.free_port()
+    example = [sys.executable, Path(__file__).parents[1] / "examples/logits_server.py", port]
+    start = {
+        "ollama": lambda: real_servers.ollama(tmp_path_factory.mktemp("ollama")),
+        "openai": real_servers.llama_cpp_python,
+        "logits": lambda: real_servers.serving(example, port, "/"),
+    }
+    with start[request.param]() as url:
+        yield url, request.param
+
+
+@pytest.fixture
+def remote(server):
+    url, api = server
+    with RemoteProvider(url, api="logits" if api == "logits" else "auto") as provider:
+        yield provider
+
+
+async def assert_same_values(remote, local, prompt):
+    theirs, ours = [await provider.next_tokens(Query(prompt, top_k=k)) for provider, k in ((remote, 10), (local, 30))]
+    expected = {(token.data, token.eos): logprob for token, logprob in ours.logprobs.items()}
+    likeliest = sorted(theirs.logprobs.items(), key=lambda item: -item[1])[:5]
+    assert len(likeliest) == 5
+    assert [value for _, value in likeliest] == pytest.approx(
+        [expected[token.data, token.eos] for token, _ in likeliest], abs=0.02
+    )
+
+
+@pytest.mark.parametrize("prompt", ["The hotel room", ENDING])
+async def test_values_agree_with_transformers(remote, gpt2, prompt):
+    await assert_same_values(remote, gpt2, prompt)
+
+
+@pytest.mark.parametrize("method", [MCTS(effort="low"), PPLMCTS(simulations=8)], ids=lambda method: method.name)
+def test_the_main_job(remote, positive, method):
+    result = generate("The hotel room was", remote, positive, method=method, max_tokens=8, seed=0)
+    assert len(result.tokens) == 8
+    assert result.logprob < 0
+    assert result.satisfied or method.name == "ppl-mcts"  # The paper's rule hardly steers an untuned model.
+
+
+def test_characters_of_several_tokens_and_the_end(remote):
+    for method in (Rerank(pool=2), PPLMCTS(simulations=3)):
+        result = generate("こんにちは、世界。今日は", remote, method=method, max_tokens=6, seed=0)
+        assert result.text
+        assert "\ufffd" not in result.text
+    assert generate(ENDING, remote, method=Sample(), seed=0).finish_reason == "eos"
+
+
+def test_a_prompt_longer_than_the_context(remote):
+    with pytest.raises(InputError, match="shorten the prompt"):
+        generate(" a" * 1100, remote)
+
+
+def test_probe(server, cli):
+    url, api = server
+    found = cli("probe", "--url", url, "--json", *(["--api", api] if api == "logits" else [])).json
+    assert (found["api"], found["methods"]) == (api, ["mcts", "ppl-mcts", "rerank", "sample"])
+    assert (found["many_samples"], found["many_prompts"]) == (api == "llamacpp", api in ("llamacpp", "logits"))
+    assert found["top_k"] >= 19
+    assert found["requests"] <= 6
+
+
+def test_llama_cpp_starts_an_empty_prompt_and_refuses_chat_for_gpt2(llama_url):
+    assert generate("", RemoteProvider(llama_url), method=Sample(), max_tokens=3, seed=0).text
+    with pytest.raises(InputError, match="as a string"):
+        generate([{"role": "user", "content": "Hi"}], RemoteProvider(llama_url))
+
+
+def test_llama_cpp_through_the_openai_shape(llama_url, positive):
+    model = RemoteProvider(llama_url + "/v1", api="openai")
+    assert generate("The hotel room was", model, positive, method=MCTS(effort="low"), max_tokens=8, seed=0).satisfied
+
+
+async def test_llama_cpp_with_a_chat_model_and_a_key(smollm2):
+    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+    with real_servers.llama_server(real_servers.SMOLLM2, "--api-key", "right-key", *exact) as url:
+        remote = RemoteProvider(url, api_key="right-key")
+        await assert_same_values(remote, smollm2, "The hotel room")
+        theirs, ours = [await provider.encode_prompt(chat) for provider in (remote, smollm2)]
+        assert [token.id for token in theirs] == [token.id for token in ours]
+        result = generate(chat, remote, method=MCTS(effort="low", temperature=0))
+        assert (result.text, result.finish_reason) == ("The capital of France is Paris.", "eos")
+        whole = generate(
+            chat, RemoteProvider(url, api="openai-chat", api_key="right-key"), method=Sample(temperature=0)
+        )
+        assert whole.text == result.text
+        with pytest.raises(ProviderError, match="API key"):
+            generate(chat, RemoteProvider(url, api_key="wrong-key"))
