@@ -25,8 +25,8 @@ def first_steps(monkeypatch):
         steps, emit = [], TokenSearch._emit
 
         def record(search, child):
-            visits = {key(each.prefix.tokens[-1]): each.visits for each in search.root.children if each.visits}
-            steps.append((child.prefix.tokens[-1].text, visits))
+            visits = {key(each.prefix.token): each.visits for each in search.root.children if each.visits}
+            steps.append((child.prefix.token.text, visits))
             if len(steps) == len(case["steps"]):
                 raise EnoughError
             emit(search, child)

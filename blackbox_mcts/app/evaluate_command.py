@@ -47,7 +47,7 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
         identity = run_blocking(provider.capabilities(Meter())).identity
         store = Store(Path(flags.out), _settings(flags, cases, identity))
         run_blocking(generate_texts(store, cases, methods, provider, options, flags.jobs))
-    run_blocking(measure_texts(store, judge, fluency))
+    run_blocking(measure_texts(store, methods, judge, fluency))
     _report(store, summarise(store, list(methods), len(cases)))
     return 0
 

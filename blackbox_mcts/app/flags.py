@@ -101,6 +101,7 @@ def add_method_settings(parser: argparse.ArgumentParser) -> None:
     """Each flag is named after a field of the methods' settings, and is None unless given."""
     add = parser.add_argument_group("search settings").add_argument
     add("--effort", choices=("low", "medium", "high"), help="how much mcts may spend (default: medium)")
+    add("--screen-words", action=argparse.BooleanOptionalAction, help="mcts scores single words too (default: yes)")
     add("--temperature", type=float, metavar="X", help="default: 1")
     add("--top-p", type=float, metavar="X", help="the nucleus that samples are drawn from")
     add("--alpha", type=float, metavar="X", help="1 weighs the score alone; less also weighs the likelihood")

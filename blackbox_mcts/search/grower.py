@@ -31,12 +31,20 @@ class Move:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Fork:
+    """A position that a sample passed, and what else could have come there."""
+
+    prefix: Prefix
+    top: TopTokens
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Walk:
     """A span, followed to its end or to its first illegal token."""
 
     reached: Prefix
     sound: bool
-    top: TopTokens | None = None  # What else could have come there.
+    top: TopTokens | None = None
 
 
 class Grower:
@@ -45,8 +53,13 @@ class Grower:
         self._rules = rules
         self._repetition = repetition
 
-    async def grow(self, prefix: Prefix, n: int, *, until: int, style: Style, seed: int) -> list[Prefix]:
-        """Up to `n` continuations of `until` tokens. One is shorter if it finished, was lost or ran out of budget."""
+    async def grow(
+        self, prefix: Prefix, n: int, *, until: int, style: Style, seed: int, forks: list[Fork] | None = None
+    ) -> list[Prefix]:
+        """Up to `n` continuations of `until` tokens. One is shorter if it finished, was lost or ran out of budget.
+
+        If `forks` is given, the top lists met on the way are added to it.
+        """
         grown: list[Prefix] = []
         growing = [prefix] * n
         while growing:
@@ -54,7 +67,7 @@ class Grower:
             unfinished = {each.digest: each for each in growing if not each.finish and each.length < until}
             counts = Counter(each.digest for each in growing)
             batches = await gather(
-                self._advance(each, counts[digest], until, style, seed) for digest, each in unfinished.items()
+                self._advance(each, counts[digest], until, style, seed, forks) for digest, each in unfinished.items()
             )
             growing = []
             for parent, children in zip(unfinished.values(), batches, strict=True):
@@ -77,7 +90,7 @@ class Grower:
     async def _suggested_moves(self, prefix: Prefix) -> list[Move]:
         candidate = self._rules.candidate(prefix)
         texts = [text for scorer in self._rules.constraints for text in suggestions_from(scorer, candidate)]
-        if self._rules.owes_space and not prefix.tokens:
+        if self._rules.owes_space and prefix.length == 0:
             texts = [" " + text for text in texts or [""]]
         moves = []
         for text in dict.fromkeys(texts):
@@ -89,7 +102,9 @@ class Grower:
                 moves.append(Move(to=longer, logprob=longer.logprob - prefix.logprob))
         return sorted(moves, key=lambda move: -move.logprob)
 
-    async def _advance(self, prefix: Prefix, n: int, until: int, style: Style, seed: int) -> list[Prefix]:
+    async def _advance(
+        self, prefix: Prefix, n: int, until: int, style: Style, seed: int, forks: list[Fork] | None
+    ) -> list[Prefix]:
         """One request's worth of growth. A row that could not grow comes back as `prefix` itself."""
         how = Sampling(
             n,
@@ -101,30 +116,35 @@ class Grower:
         )
         # Servers fail on a sample that starts in mid-character, so that one is finished from top lists.
         if not self._model.abilities.samples or prefix.half_character:
-            return await self._draw(prefix, None, style, [derive_seed(how.seed, row) for row in range(n)])
+            top = await self._model.top(prefix)
+            if top and forks is not None:
+                forks.append(Fork(prefix=prefix, top=top))
+            return await self._draw(prefix, top, style, [derive_seed(how.seed, row) for row in range(n)])
         constrained = bool(self._rules.constraints)
-        spans = await self._model.sample(prefix, how, with_top_lists=constrained)
+        listed = constrained or forks is not None
+        spans = await self._model.sample(prefix, how, with_top_lists=listed)
         if not spans:
             return [prefix] * n
         if not self._model.abilities.continues:
             return [self._whole_reply(prefix, span) for span in spans]
-        walks = [self._walk(prefix, span, style) for span in spans]
+        walks = [self._walk(prefix, span, style, [] if forks is None else forks) for span in spans]
         if not constrained:  # Mending costs requests, which a rare slip is not worth while a sibling is sound.
             walks = [walk for walk in walks if walk.sound] or walks[:1]
 
         async def mend(walk: _Walk, row: int) -> Prefix:
             if walk.sound:
                 return walk.reached
-            [mended] = await self._draw(walk.reached, walk.top if constrained else None, style, [how.seed + row])
+            [mended] = await self._draw(walk.reached, walk.top if listed else None, style, [how.seed + row])
             return mended
 
         return await gather(mend(walk, row) for row, walk in enumerate(walks))
 
-    def _walk(self, prefix: Prefix, span: Span, style: Style) -> _Walk:
+    def _walk(self, prefix: Prefix, span: Span, style: Style, forks: list[Fork]) -> _Walk:
         fork = _Walk(reached=prefix, sound=False)
         for index, step in enumerate(span.steps):
-            if index == 0 or prefix.tokens[-1].data:  # A token without bytes may be half a character.
+            if index == 0 or prefix.token.data:  # A token without bytes may be half a character.
                 fork = _Walk(reached=prefix, sound=False, top=step.top)
+                forks += [Fork(prefix=prefix, top=step.top)] if step.top else []
             longer = self._rules.extend(prefix, step.token, step.logprob)
             if longer is None or self._repetition.ends_in_repeat(longer, within_text=style.forbid_repeats):
                 return fork

@@ -13,18 +13,19 @@ from blackbox_mcts.runtime.budget import Bill
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.evaluator import Evaluator
-from blackbox_mcts.search.grower import Style
+from blackbox_mcts.search.grower import Fork, Style
 from blackbox_mcts.search.method import Method
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.panel import Rating
-from blackbox_mcts.search.plan import Effort, Planner, Stage, share_out
+from blackbox_mcts.search.plan import Effort, Planner, Stage
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.search.span_tree import Node, back_up, log_odds, select, select_anywhere
+from blackbox_mcts.search.word_screen import WordScreen
 
 EFFORTS = {
-    "low": Effort(allowance=20, widest=12, wave=4, parents=1, good_enough=3.0, returns=0),
-    "medium": Effort(allowance=42, widest=24, wave=4, parents=2, good_enough=5.5, returns=1),
-    "high": Effort(allowance=90, widest=48, wave=12, parents=3, good_enough=7.0, returns=3),
+    "low": Effort(allowance=16, widest=6, wave=3, parents=1, branches=2, new_words=32, good_enough=4, returns=0),
+    "medium": Effort(allowance=42, widest=15, wave=5, parents=2, branches=3, new_words=64, good_enough=5.5, returns=1),
+    "high": Effort(allowance=70, widest=27, wave=9, parents=3, branches=5, new_words=96, good_enough=7, returns=3),
 }
 
 _REREAD_WEIGHT = 0.5
@@ -41,6 +42,7 @@ class MCTS(Method):
     temperature: float = 1.0
     top_p: float = 0.9
     alpha: float = 0.97  # The value is alpha * the score's log-odds + (1 - alpha) * the log-likelihood.
+    screen_words: bool = True  # Score words of the top lists on their own. Turn it off for a slow scorer.
     fallback: bool = False  # Rerank, and not fail, where a prefix cannot be continued. The default method does.
 
     def __post_init__(self) -> None:
@@ -56,8 +58,7 @@ class MCTS(Method):
         effort = EFFORTS[self.effort]
         planner = Planner(model, effort, max_tokens)
         expected, descent = planner.one_descent()
-        descents = min(1 + effort.returns, max(1, planner.allowance / descent.billed_tokens))
-        return expected * wanted, descent * (descents * wanted)
+        return expected * wanted, descent * (wanted * max(1, planner.allowance / descent.billed_tokens))
 
     @property
     def _style(self) -> Style:
@@ -69,6 +70,7 @@ class SpanSearch:
         self._settings, self._effort, self._evaluator, self._seed = settings, effort, evaluator, seed
         self._max_tokens = evaluator.rules.max_tokens
         self._planner = Planner(evaluator.model, effort, self._max_tokens)
+        self._screen = WordScreen(evaluator) if settings.screen_words and evaluator.panel.has_soft_scorers else None
         self._planned = 0.0  # Billed tokens as planned, not as metered: a cache or a retry must not change the text.
         self.root = Node(rating=Rating(prefix=Prefix()))
         self._nodes: dict[bytes, Node] = {}
@@ -83,7 +85,7 @@ class SpanSearch:
         returns = 0
         while self._should_go_back(returns) and (node := select_anywhere(self._nodes.values(), self._max_tokens)):
             planned = self._planned
-            await self._descend(node.rating.prefix.length)
+            await self._descend(node.depth)
             returns += 1
             if self._planned == planned:
                 break
@@ -117,16 +119,17 @@ class SpanSearch:
     async def _search_stage(self, depth: int, stage: Stage) -> bool:
         """Waves of samples from one depth, until more would not pay. False if the allowance is used up."""
         found: list[Node] = []
+        until = depth + stage.span
         for wave in range(1, stage.waves + 1):
             parents = select(self._by_depth[depth], stage.parents)
             if not parents or self._evaluator.model.exhausted:
                 break
-            cost = self._planner.bill(depth, stage.span, len(parents), stage.wave).billed_tokens
+            shares, bill = self._planner.shares(stage, until, [parent.rating.prefix.length for parent in parents])
             stages_left = math.ceil((self._max_tokens - depth) / stage.span)
-            if self._reached_the_end and self._planned + cost * stages_left > self._planner.allowance:
+            if self._reached_the_end and self._planned + bill.billed_tokens * stages_left > self._planner.allowance:
                 return wave > 1
-            self._planned += cost
-            found += await self._expand(parents, stage.wave, depth + stage.span)
+            self._planned += bill.billed_tokens
+            found += await self._expand(list(zip(parents, shares, strict=False)), depth, until)
             if wave + 0.5 > 1 + (stage.waves - 1) * self._need(found):
                 break
         return True
@@ -141,33 +144,57 @@ class SpanSearch:
             return 0.0
         return 0.5 + 0.5 * math.tanh((self._effort.good_enough - best.value) / (2 * _SOFTNESS))
 
-    async def _expand(self, parents: list[Node], samples: int, until: int) -> list[Node]:
-        async def sample_from(parent: Node, n: int) -> list[Node]:
-            """Each parent's spans are scored as they arrive, while the others' are still in flight."""
-            seed = derive_seed(self._seed, parent.samples)
-            grown = await grower.grow(parent.rating.prefix, n, until=until, style=self._settings._style, seed=seed)
-            whole = {prefix.digest: prefix for prefix in grown if prefix.finish or prefix.length >= until}
-            new = [prefix for digest, prefix in whole.items() if digest not in self._nodes]
-            parent.closed = all(prefix.finish == "dead_end" for prefix in new)
-            ratings, rereads = await asyncio.gather(panel.rate(new), panel.reread(new))
-            return [
-                Node(rating=r, value=self._value(r, again), parent=parent)
-                for r, again in zip(ratings, rereads, strict=True)
-            ]
-
-        grower, panel = self._evaluator.grower, self._evaluator.panel
-        shares = list(zip(parents, share_out(samples, len(parents)), strict=False))
-        families = await gather(sample_from(parent, n) for parent, n in shares)
-        for (parent, n), children in zip(shares, families, strict=True):
+    async def _expand(self, shares: list[tuple[Node, int]], depth: int, until: int) -> list[Node]:
+        forks: dict[Node, list[Fork]] = {parent: [] for parent, _ in shares}
+        families = await gather(self._sample(parent, n, until, forks[parent]) for parent, n in shares)
+        children = [child for family in families for child in family]
+        for child in children:
+            self._adopt(child, until)
+        for branch in await self._branch(forks) if self._screen else ():
+            # A branch ends in mid-span. It grows on with the next depth or, at the last one, with this.
+            self._adopt(branch, until if until < self._max_tokens else depth)
+            if until < self._max_tokens or branch.rating.prefix.finish:
+                children.append(branch)
+        for parent, n in shares:
             parent.samples += n
-            for child in children:
-                self._adopt(parent, child, until)
             back_up(parent)
-        return [child for children in families for child in children]
+        return children
 
-    def _adopt(self, parent: Node, child: Node, depth: int) -> None:
-        child.estimate = child.value
-        parent.children.append(child)
+    async def _sample(self, parent: Node, n: int, until: int, forks: list[Fork]) -> list[Node]:
+        """Each parent's spans are scored as they arrive, while the others' are still in flight."""
+        grown = await self._evaluator.grower.grow(
+            parent.rating.prefix,
+            n,
+            until=until,
+            style=self._settings._style,
+            seed=derive_seed(self._seed, parent.samples),
+            forks=forks if self._screen else None,
+        )
+        children = await self._appraise([(parent, each) for each in grown if each.finish or each.length >= until])
+        parent.closed = all(child.rating.prefix.finish == "dead_end" for child in children)
+        return children
+
+    async def _branch(self, forks: dict[Node, list[Fork]]) -> list[Node]:
+        assert self._screen
+        owners = {fork.prefix.digest: parent for parent, own in forks.items() for fork in own}
+        every = [fork for own in forks.values() for fork in own]
+        branches = await self._screen.branches(every, self._effort.branches, new_words=self._effort.new_words)
+        return await self._appraise([(owners[stem.digest], prefix) for stem, prefix in branches])
+
+    async def _appraise(self, offspring: list[tuple[Node, Prefix]]) -> list[Node]:
+        """Nodes for the prefixes that the tree does not have yet."""
+        new = {prefix.digest: (parent, prefix) for parent, prefix in offspring if prefix.digest not in self._nodes}
+        prefixes, panel = [prefix for _, prefix in new.values()], self._evaluator.panel
+        ratings, rereads = await asyncio.gather(panel.rate(prefixes), panel.reread(prefixes))
+        return [
+            Node(rating=rating, value=self._value(rating, reread), parent=parent)
+            for (parent, _), rating, reread in zip(new.values(), ratings, rereads, strict=True)
+        ]
+
+    def _adopt(self, child: Node, depth: int) -> None:
+        assert child.parent
+        child.estimate, child.depth = child.value, depth
+        child.parent.children.append(child)
         self._nodes[child.rating.prefix.digest] = child
         if not child.rating.prefix.finish:
             self._by_depth[depth].append(child)

@@ -16,6 +16,7 @@ Reply = TypeVar("Reply")
 
 # So many failures with no success between them are the endpoint's fault, not the prefixes'.
 _FAILURES_IN_A_ROW = 4
+_SPAN_TOP_K = 20  # A span has a list at every position, and long ones slow a server down.
 
 
 class Model:
@@ -42,7 +43,9 @@ class Model:
         return await self._tops[key]
 
     async def sample(self, prefix: Prefix, how: Sampling, *, with_top_lists: bool) -> Sequence[Span] | None:
-        query = replace(self.root, tokens=prefix.tokens, top_k=self.root.top_k if with_top_lists else 0)
+        query = replace(
+            self.root, tokens=prefix.tokens, top_k=min(self.root.top_k, _SPAN_TOP_K) if with_top_lists else 0
+        )
         return await self._survive(self._provider.sample(query, how))
 
     async def spell(self, text: str) -> tuple[Token, ...]:

@@ -64,6 +64,10 @@ class Panel:
     def scored_texts(self) -> int:
         return max((len(memo) for memo in self._memos), default=0)
 
+    @property
+    def has_soft_scorers(self) -> bool:
+        return any(self._soft)
+
     async def rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
         candidates = [self._rules.candidate(prefix) for prefix in prefixes]
         columns = await gather(memo.scores(candidates) for memo in self._memos)

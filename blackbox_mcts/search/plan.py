@@ -13,10 +13,12 @@ class Effort:
     widest: int  # Samples at one depth, where the text is far from good.
     wave: int  # Samples between two decisions.
     parents: int  # Nodes that share a wave.
+    branches: int  # Words from the top lists that are tried after each wave.
+    new_words: int  # Words that may be screened for that, in a wave.
     good_enough: float  # The log-odds at which a depth gets half of `widest`.
     returns: int  # How often it may go back, when the best finished text is not satisfied.
     span: int = 4
-    usual_share: float = 0.5  # Of `widest`, as measured: for the expected bill.
+    usual_share: float = 0.7  # Of `widest`, as measured: for the expected bill.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class Planner:
         effort, left = self._effort, self._max_tokens - start
         even_spans = (math.ceil(left / stages) for stages in range(round(left / effort.span), 1, -1))
         span = left if to_the_end else next((span for span in even_spans if self._is_long_enough(start, span)), left)
-        widths = range(effort.widest, 1, -1)
+        widths = range(2 * effort.widest if to_the_end else effort.widest, 1, -1)
         width = next(
             (width for width in widths if self._budget_covers(start, span, self.bill(start, span, 1, width))), 1
         )
@@ -51,6 +53,18 @@ class Planner:
             wider = range(effort.allowance, width, -1)
             width = next((n for n in wider if self._fits(start, span, n, 1, 1)), width)
         return Stage(span=span, parents=parents, wave=width // waves, waves=waves)
+
+    def shares(self, stage: Stage, until: int, starts: list[int]) -> tuple[list[int], Bill]:
+        """One wave's samples for parents of these lengths. A short parent's are longer, and may have to be fewer."""
+        planned = self.bill(until - stage.span, stage.span, len(starts), stage.wave).billed_tokens
+        limit = max(planned, self.allowance * stage.span / self._max_tokens / stage.waves)
+        for samples in range(stage.wave, 0, -1):
+            shares = share_out(samples, len(starts))
+            pairs = zip(starts, shares, strict=False)
+            bill = sum((self._model.bill(start, n, until - start) for start, n in pairs), Bill())
+            if bill.billed_tokens <= limit:
+                break
+        return shares, bill
 
     def bill(self, start: int, span: int, parents: int, samples: int) -> Bill:
         return sum((self._model.bill(start, n, span) for n in share_out(samples, parents)), Bill())

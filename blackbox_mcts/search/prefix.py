@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import codecs
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from blackbox_mcts.provider import Token
 from blackbox_mcts.result import FinishReason
@@ -14,13 +14,19 @@ from blackbox_mcts.scorers.guard import verdict_from
 
 # What a token is taken to be worth when its value is not reported: about the mean of sampled text.
 TYPICAL_LOGPROB = -3.0
+_LONGEST_TAIL = 256
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True, eq=False)
 class Prefix:
-    tokens: tuple[Token, ...] = ()
-    pieces: tuple[str, ...] = ()  # The whole characters that each token added.
-    text: str = ""  # Without a held-back space, half a character, or a stop string and what follows it.
+    """One token and a link to the rest, so that a tree of long texts holds each token once."""
+
+    parent: Prefix | None = field(default=None, repr=False)
+    token: Token = Token(b"")  # noqa: RUF009
+    piece: str = ""  # The whole characters that the token added.
+    length: int = 0
+    head: str = ""  # The text is split so that many prefixes can share its long first part.
+    tail: str = ""
     half_character: bytes = b""
     logprob: float = 0.0
     logprob_is_exact: bool = True
@@ -28,16 +34,28 @@ class Prefix:
     finish: FinishReason | None = None
 
     @property
-    def length(self) -> int:
-        return len(self.tokens)
+    def text(self) -> str:
+        """Without a held-back space, half a character, or a stop string and what follows it."""
+        return self.head + self.tail
+
+    @property
+    def tokens(self) -> tuple[Token, ...]:
+        return tuple([each.token for each in self.lineage()][::-1])
+
+    def lineage(self) -> Iterator[Prefix]:
+        """This prefix and the shorter ones, back to the first token."""
+        prefix = self
+        while prefix.parent is not None:
+            yield prefix
+            prefix = prefix.parent
 
     def token_texts(self) -> tuple[str, ...]:
         """A string for each token that is part of `text`."""
         texts, room = [], len(self.text)
-        for piece in self.pieces:
+        for prefix in reversed(list(self.lineage())):
             if room > 0:
-                texts.append(piece[:room])
-            room -= len(piece)
+                texts.append(prefix.piece[:room])
+            room -= len(prefix.piece)
         return tuple(texts)
 
 
@@ -58,7 +76,7 @@ class Rules:
     def append(self, prefix: Prefix, token: Token, logprob: float | None) -> Prefix | None:
         """`extend` without the hard constraints."""
         data = prefix.half_character + token.data
-        if self.owes_space and not prefix.tokens and not token.eos:
+        if self.owes_space and prefix.length == 0 and not token.eos:
             if not data.startswith(b" "):
                 return None
             data = data[1:]
@@ -71,10 +89,14 @@ class Rules:
             finish = "eos"
         elif finish is None and prefix.length + 1 >= self.max_tokens:
             finish = "length"
+        head = prefix.head if 0 <= len(text) - len(prefix.head) < _LONGEST_TAIL else text
         return Prefix(
-            tokens=(*prefix.tokens, token),
-            pieces=(*prefix.pieces, piece),
-            text=text,
+            parent=prefix,
+            token=token,
+            piece=piece,
+            length=prefix.length + 1,
+            head=head,
+            tail=text[len(head) :],
             half_character=data[used:],
             logprob=prefix.logprob + (TYPICAL_LOGPROB if logprob is None else logprob),
             logprob_is_exact=prefix.logprob_is_exact and logprob is not None,

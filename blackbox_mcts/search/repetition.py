@@ -1,5 +1,7 @@
 """Repetition control that does not depend on the offset of the model's logits."""
 
+from itertools import islice
+
 from blackbox_mcts.search.prefix import Prefix
 
 Phrase = tuple[str, ...]
@@ -19,15 +21,15 @@ class Repetition:
         self._taken.update(_phrases(_marked(chosen, chosen.length)))
 
     def ends_in_repeat(self, prefix: Prefix, *, within_text: bool = True) -> bool:
-        if not prefix.pieces[-1] and not prefix.finish:
+        if not prefix.piece and not prefix.finish:
             return False
         *earlier, last = _phrases(_marked(prefix, _WINDOW)) or [()]
         return last in self._taken or (within_text and last in earlier)
 
 
 def _marked(prefix: Prefix, window: int) -> list[str]:
-    """The last pieces, between marks for the start and the end. Half characters count with their last token."""
-    pieces = [piece for piece in prefix.pieces[-window:] if piece]
+    """The last pieces; a very short text is padded with marks. Half characters count with their last token."""
+    pieces = [each.piece for each in islice(prefix.lineage(), window) if each.piece][::-1]
     if prefix.finish and len(pieces) < _PHRASE:
         return ["^", "^", *pieces, "$"][-_PHRASE:]
     return pieces

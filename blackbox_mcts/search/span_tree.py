@@ -18,6 +18,7 @@ _REACH = 0.9  # What a text can be expected to gain, for each square root of a t
 class Node:
     rating: Rating
     value: float = 0.0
+    depth: int = 0  # In tokens. A branch that ends in mid-span is shorter than its depth.
     parent: Node | None = None
     children: list[Node] = field(default_factory=list)
     samples: int = 0  # Drawn from here, duplicates included.

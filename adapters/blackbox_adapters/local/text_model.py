@@ -14,6 +14,8 @@ from blackbox_mcts.runtime.tasks import gather
 Reading = tuple[str] | tuple[str, str]  # A text, or a pair of them.
 
 _TOKENS_PER_PASS = 1024
+_SHORT_TEXT = 16  # Characters.
+_REMEMBERED_TEXTS = 50_000
 _CHARACTERS_PER_TOKEN = 32  # Generous: text beyond this could never be read, so it is not even tokenised.
 
 
@@ -26,7 +28,8 @@ class TextModel:
         limit = self._tokenizer.model_max_length
         context = context_of(self._model)
         self._limit = limit if context and limit <= context else min(limit, (context or 4096) - 2)
-        self._batcher = Batcher(self._run, size=256)
+        self._batcher = Batcher(self._run_or_recall, size=256)
+        self._remembered: dict[Reading, list[float]] = {}
         config = self._model.config
         self.name = config.name_or_path or type(self._model).__name__
         self.labels = [config.id2label[index] for index in range(config.num_labels)]
@@ -42,6 +45,15 @@ class TextModel:
 
     async def logits(self, readings: Sequence[Reading]) -> list[list[float]]:
         return await gather(map(self._batcher.submit, readings))
+
+    def _run_or_recall(self, readings: list[Reading]) -> list[list[float]]:
+        """Every search asks about the same few thousand single words, so short texts are remembered."""
+        if len(self._remembered) > _REMEMBERED_TEXTS:
+            self._remembered.clear()
+        new = [reading for reading in dict.fromkeys(readings) if reading not in self._remembered]
+        logits = dict(zip(new, self._run(new), strict=True))
+        self._remembered.update({reading: logits[reading] for reading in new if len(reading[0]) <= _SHORT_TEXT})
+        return [logits.get(reading) or self._remembered[reading] for reading in readings]
 
     def _run(self, readings: list[Reading]) -> list[list[float]]:
         """Texts of a similar length share a pass, so that little of it is padding."""

@@ -1,7 +1,7 @@
 """Generates and measures whatever a store still lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -47,7 +47,9 @@ async def generate_texts(
     await _work_through(missing, generate_one, jobs, "generating")
 
 
-async def measure_texts(store: Store, judge: "Judge | None", fluency: "Fluency | None") -> None:
+async def measure_texts(
+    store: Store, methods: Collection[str], judge: "Judge | None", fluency: "Fluency | None"
+) -> None:
     known: dict[tuple[str, str, str | None], dict[str, float | None]] = {}  # Methods often agree on a text.
 
     async def measure(prompt: str, text: str, label: str | None) -> dict[str, float | None]:
@@ -64,7 +66,9 @@ async def measure_texts(store: Store, judge: "Judge | None", fluency: "Fluency |
         known[key] = known.get(key) or await measure(*key)
         store.add_measures({"method": name, "row": row} | known[key])
 
-    missing = sorted((key for key in store.texts if key not in store.measures), key=lambda key: key[::-1])
+    missing = sorted(
+        (key for key in store.texts if key[0] in methods and key not in store.measures), key=lambda key: key[1]
+    )
     await _work_through(missing, measure_one, _MEASURED_AT_ONCE, "measuring")
 
 
