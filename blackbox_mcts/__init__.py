@@ -6,7 +6,11 @@ from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling,
 from blackbox_mcts.result import Progress, Result, Usage
 from blackbox_mcts.runtime.budget import Budget, Meter
 from blackbox_mcts.scorer import Candidate, Scorer, Verdict
-from blackbox_mcts.scorers.function import hard
+from blackbox_mcts.scorers.function import hard, when_finished
+from blackbox_mcts.scorers.json_schema import JsonSchema
+from blackbox_mcts.scorers.length import Length
+from blackbox_mcts.scorers.pattern import Regex
+from blackbox_mcts.scorers.words import Ban, Keywords
 from blackbox_mcts.search.mcts import MCTS
 from blackbox_mcts.search.ppl_mcts import PPLMCTS
 from blackbox_mcts.search.rerank import Rerank, Sample
@@ -14,17 +18,22 @@ from blackbox_mcts.search.rerank import Rerank, Sample
 __all__ = [
     "MCTS",
     "PPLMCTS",
+    "Ban",
     "BlackboxError",
     "Budget",
     "Candidate",
     "Capabilities",
     "InputError",
+    "JsonSchema",
+    "Keywords",
+    "Length",
     "LogitProvider",
     "Meter",
     "PrefixError",
     "Progress",
     "ProviderError",
     "Query",
+    "Regex",
     "Rerank",
     "Result",
     "Sample",
@@ -41,4 +50,5 @@ __all__ = [
     "astream",
     "generate",
     "hard",
+    "when_finished",
 ]

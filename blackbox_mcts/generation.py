@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
 
     method: Method | None
     max_tokens: int
+    max_sentences: int | None
     stop: str | Sequence[str]
     n: int
     seed: int | None
@@ -46,6 +47,7 @@ def generate(
         on_progress: Called, on the search's own thread, whenever the best text changes.
         method: `MCTS()` (the default), `PPLMCTS()`, `Rerank()` or `Sample()`.
         max_tokens: The longest continuation (30).
+        max_sentences: End the text after this many sentences, and keep the final mark.
         stop: Strings that end the text, and are left out of it.
         n: How many different texts to find (1). The runners-up are in `Result.alternatives`.
         seed: The same seed gives the same text. By default a fresh one, reported in the result.

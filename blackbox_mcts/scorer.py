@@ -40,8 +40,12 @@ class Scorer(Closeable, ABC):
         return None
 
     def suggest(self, candidate: Candidate, /) -> Iterable[str]:
-        """Texts to append that would help, since the top list may hold none."""
+        """Texts to append that would help, since the top list may hold none. The quickest way to pass goes first."""
         return ()
+
+    def is_complete(self, candidate: Candidate, /) -> bool:
+        """For a hard constraint: whether the text must end here."""
+        return False
 
     def reread(self, candidate: Candidate, /) -> Candidate | None:
         """Another view of the text that should score well too. It steers `MCTS`, and is never reported."""

@@ -134,3 +134,17 @@ def test_a_seed_survives_delays_and_a_fault_and_siblings_differ():
     healthy, seeds = texts()
     assert len(set(seeds)) == len(seeds)
     assert texts(jitter=0.01, intercept=lambda server, *_: failure(503) if server.requests == 3 else None)[0] == healthy
+
+
+@pytest.mark.parametrize("screen_words", [True, False])
+def test_a_good_word_is_found_in_the_top_lists_although_it_is_never_sampled(screen_words):
+    def table(text):
+        return {f" word{letter}": math.log(0.099) for letter in "abcdefghij"} | {" splendid": math.log(0.01)}
+
+    def score(text):
+        return 0.99 if "splendid" in text else 0.01
+
+    assert (
+        generate("P", Table(table), score, method=MCTS(screen_words=screen_words), max_tokens=8, seed=0).satisfied
+        == screen_words
+    )

@@ -2,7 +2,23 @@ import math
 
 import pytest
 
-from blackbox_mcts import Candidate, Scorer, ScorerError, Verdict, generate, hard
+import tiny_models
+from blackbox_adapters import ClassifierScorer, TopicScorer, ZeroShotScorer
+from blackbox_mcts import (
+    MCTS,
+    Ban,
+    Candidate,
+    Keywords,
+    Length,
+    Scorer,
+    ScorerError,
+    Verdict,
+    generate,
+    hard,
+    when_finished,
+)
+
+SMALL_NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 from fakes import Script
 
 
@@ -52,3 +68,48 @@ def test_a_scorer_that_raises_is_named():
 
     with pytest.raises(ScorerError, match="mine raised ZeroDivisionError"):
         generate("a", Script(" b"), Fixed(1) * mine)
+
+
+def test_a_function_of_finished_texts_sees_no_others():
+    texts = []
+
+    def mine(text):
+        texts.append(text)
+        return 1.0
+
+    assert generate("a", Script(*" abcdefghij"), when_finished(mine)).satisfied
+    assert texts == [" abcdefghij"]
+
+
+async def test_length():
+    texts = [Candidate("a"), Candidate("a", finished=False), Candidate("a b"), Candidate("a b c d e", finished=False)]
+    assert await Length(min_words=2, max_words=3).score(texts) == [0.25, 1, 1, pytest.approx(1 / 6)]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: ZeroShotScorer("cooking", model=SMALL_NLI),
+        lambda: ZeroShotScorer("cooking", model=SMALL_NLI, against=["football"]),
+        lambda: TopicScorer("cooking"),
+    ],
+)
+async def test_scorers_that_need_no_training(build):
+    texts = ["She was cooking dinner, frying onions in a pan.", "The striker scored a goal in the football match."]
+    on_topic, off_topic = await build().score(list(map(Candidate, texts)))
+    assert off_topic < 0.5 < on_topic
+
+
+async def test_a_reward_model_with_one_output_needs_no_label():
+    model, tokenizer = tiny_models.classifier(["reward"]), tiny_models.sentencepiece_tokenizer()
+    [score] = await ClassifierScorer(model, tokenizer=tokenizer).score([Candidate("a is")])
+    assert score == pytest.approx(model(**tokenizer("a is", return_tensors="pt")).logits.sigmoid().item(), abs=1e-5)
+
+
+def test_a_classifier_keywords_and_a_ban_together_in_chat(smollm2, positive):
+    messages = [{"role": "user", "content": "Describe your stay at a cheap hotel."}]
+    scorer = positive * Keywords(["breakfast"]) * Ban(["cheap"])
+    result = generate(messages, smollm2, scorer, method=MCTS(effort="low"), max_tokens=24, max_sentences=2, seed=0)
+    assert result.satisfied
+    assert "breakfast" in result.text.lower()
+    assert "cheap" not in result.text.lower().split()

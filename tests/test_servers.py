@@ -1,5 +1,6 @@
 """The main job against real llama.cpp, Ollama and llama-cpp-python servers."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 import real_servers
 from blackbox_adapters import RemoteProvider
-from blackbox_mcts import MCTS, PPLMCTS, InputError, ProviderError, Query, Rerank, Sample, generate
+from blackbox_mcts import MCTS, PPLMCTS, InputError, ProviderError, Query, Regex, Rerank, Sample, generate
 
 ENDING = "Thanks for reading!\n\nAdvertisements"
 
@@ -108,3 +109,9 @@ async def test_llama_cpp_with_a_chat_model_and_a_key(smollm2):
         assert whole.text == result.text
         with pytest.raises(ProviderError, match="API key"):
             generate(chat, RemoteProvider(url, api_key="wrong-key"))
+
+
+@pytest.mark.parametrize("pattern", [r"\d{4}-\d\d-\d\d", "[🌧🌞]", "[ぁ-ん]{2}。"])
+def test_a_pattern_through_a_top_list_of_five(llama_url, pattern):
+    result = generate("Today:", RemoteProvider(llama_url, top_k=5), Regex(pattern), method=MCTS(effort="low"), seed=0)
+    assert re.fullmatch(pattern, result.text.removeprefix(" "))

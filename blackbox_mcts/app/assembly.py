@@ -1,24 +1,16 @@
-"""From parsed flags to a provider, scorers, a method and options."""
+"""From parsed flags to a provider, a method and options."""
 
 import dataclasses
-import functools
 import json
 import logging
-import operator
-import runpy
-import sys
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
-from blackbox_adapters import ClassifierScorer, RemoteProvider, TransformersProvider
-from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
+from blackbox_adapters import RemoteProvider, TransformersProvider
 from blackbox_adapters.local.provider import DEFAULT_MODEL
-from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample, Scorer
-from blackbox_mcts.errors import describe
+from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample
 from blackbox_mcts.generation import Options
 from blackbox_mcts.provider import Prompt
-from blackbox_mcts.scorers.function import as_scorer
 from blackbox_mcts.search.job import Job
 from blackbox_mcts.search.method import Method
 
@@ -54,6 +46,7 @@ def build_options(flags: Namespace) -> Options:
     budget = Budget(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Budget)})
     options = Options(
         max_tokens=flags.max_tokens,
+        max_sentences=flags.max_sentences,
         stop=flags.stop,
         n=getattr(flags, "n", 1),
         seed=flags.seed,
@@ -91,41 +84,6 @@ def build_remote_provider(flags: Namespace) -> RemoteProvider:
         headers={name.strip(): value.strip() for name, value in pairs},
         extra_body=_json_object(flags.extra_body or "{}"),
     )
-
-
-def build_scorer(flags: Namespace) -> Scorer | None:
-    scorers = [*map(load_scorer, flags.scorer), *build_classifiers(flags)]
-    return functools.reduce(operator.mul, scorers) if scorers else None
-
-
-def build_classifiers(flags: Namespace) -> list[ClassifierScorer]:
-    names, labels = flags.classifier or [DEFAULT_CLASSIFIER] * len(flags.label), flags.label
-    if len(names) == 1 and labels:
-        names = names * len(labels)
-    if labels and len(labels) != len(names):
-        raise InputError(f"there are {len(names)} classifiers and {len(labels)} labels; pass a --label for each.")
-    return [
-        ClassifierScorer(name, label, reads=flags.reads, device=flags.device, dtype=flags.dtype)
-        for name, label in zip(names, labels or [None] * len(names), strict=True)
-    ]
-
-
-def load_scorer(spec: str) -> Scorer:
-    file, _, name = spec.rpartition(":")
-    if not file or not name.isidentifier():
-        raise InputError(f"--scorer {spec} names no function; write it as FILE.py:NAME.")
-    path = Path(file).expanduser()
-    if not path.is_file():
-        raise InputError(f"the scorer's file {file} does not exist; check the path.")
-    sys.path.append(str(path.resolve().parent))  # So that it can import its neighbours, as a script can.
-    try:
-        found = runpy.run_path(str(path), run_name=path.stem).get(name)
-        scorer = found() if isinstance(found, type) else found
-    except Exception as error:
-        raise InputError(f"loading {spec} raised {describe(error)}; fix that file.") from error
-    if scorer is None:
-        raise InputError(f"{file} defines no {name}; pass the name of a function or a Scorer in it.")
-    return as_scorer(scorer)
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from blackbox_mcts.app.evaluation.plot import plot
 from blackbox_mcts.app.evaluation.store import Record, Store
 from blackbox_mcts.app.evaluation.summary import summarise, tables
 from blackbox_mcts.app.flags import METHODS, Parser, add_method_settings
+from blackbox_mcts.app.scorer_flags import build_scorer
 from blackbox_mcts.app.table import read_rows
 from blackbox_mcts.app.terminal import show, tell
 from blackbox_mcts.errors import require_count
@@ -60,17 +61,17 @@ def parse_method(spec: str) -> Method:
 
 
 def _read_cases(flags: Namespace) -> list[Case]:
-    if not (flags.label or flags.label_column or flags.classifier or flags.scorer):
-        raise InputError("there is nothing to steer towards; pass --label, --label-column or --scorer.")
     rows = read_rows(Path(flags.prompts), [flags.column, *filter(None, [flags.label_column])])
     scorers: dict[tuple[str, ...], Scorer | None] = {}
     cases = []
     for row in rows:
         labels = (row[flags.label_column].strip().lower(),) if flags.label_column else tuple(flags.label)
         if labels not in scorers:
-            scorers[labels] = assembly.build_scorer(Namespace(**vars(flags) | {"label": list(labels)}))
+            scorers[labels] = build_scorer(Namespace(**vars(flags) | {"label": list(labels)}))
         prompt = assembly.build_prompt(row[flags.column], flags)
         cases.append(Case(prompt=prompt, label=next(iter(labels), None), scorer=scorers[labels]))
+    if cases[0].scorer is None:
+        raise InputError("there is nothing to steer towards; pass --label, --label-column or another scorer.")
     return cases
 
 

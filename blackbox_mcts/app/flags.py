@@ -38,6 +38,8 @@ def build_parser() -> Parser:
     for add in (_model, _connection, _scorers, _text, _cost):
         add(evaluate)
 
+    _training(command("train", "Train a guide classifier on your own labelled texts."))
+
     probe = command("probe", "Find out, in a few cheap requests, what an endpoint can do.")
     _endpoint(probe.add_argument_group("model"), required=True)
     _connection(probe)
@@ -78,14 +80,28 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("soft scorers", "They may repeat, and their scores are multiplied.").add_argument
     add("--label", action="append", default=[], help="the class to aim for; alone: positive or negative sentiment")
     add("--classifier", action="append", default=[], metavar="NAME", help="a model that has the label")
+    add("--zero-shot", action="append", default=[], metavar="LABEL", help="any label, judged by an entailment model")
+    add("--zero-shot-model", metavar="NAME", help="default: facebook/bart-large-mnli")
+    add("--zero-shot-template", metavar="TEXT", help="default: 'This text is about {}.'")
+    add("--topic", action="append", default=[], metavar="TEXT", help="stay close to this, by sentence embeddings")
+    add("--topic-model", metavar="NAME", help="default: sentence-transformers/all-MiniLM-L6-v2")
+    add("--min-words", type=int, metavar="N", help="prefer a text at least this long")
+    add("--max-words", type=int, metavar="N", help="prefer a text at most this long")
     add("--reads", choices=("whole", "continuation"), default="whole", help="what a model reads (default: whole)")
     add("--scorer", action="append", default=[], metavar="FILE.py:NAME", help="your own function or Scorer")
     add("--min-score", type=float, default=0.5, metavar="X", help="what each must reach to be satisfied (0.5)")
+
+    add = parser.add_argument_group("hard constraints", "They may repeat.").add_argument
+    add("--regex", action="append", default=[], metavar="PATTERN", help="the whole continuation must match")
+    add("--json-schema", action="append", default=[], metavar="FILE", help="it must be JSON that this schema accepts")
+    add("--keywords", action="append", default=[], metavar="A,B", help="words or phrases that must appear")
+    add("--ban", action="append", default=[], metavar="A,B", help="words or phrases that must not")
 
 
 def _text(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
     add("--max-tokens", type=int, default=30, metavar="N", help="the longest continuation (default: 30)")
+    add("--max-sentences", type=int, metavar="N", help="end after this many sentences")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; may repeat")
     add("--seed", type=int, help="the same seed gives the same text (default: a fresh one)")
 
@@ -151,6 +167,22 @@ def _evaluation(parser: argparse.ArgumentParser) -> None:
     add("--judge-labels", metavar="A,B", help="the labels that it chooses from (default: the guide's)")
     add("--judge-template", default="The sentiment of this text is {}.", metavar="TEXT", help="default: %(default)s")
     add("--perplexity-model", metavar="NAME", help="default: SmolLM2-135M-Instruct; or none")
+
+
+def _training(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="CSV, TSV or JSONL")
+    add("--out", required=True, metavar="FOLDER", help="a new folder for the model; pass it to --classifier")
+    add("--column", default="text", help="the column of texts (default: text)")
+    add("--label-column", default="label", metavar="COLUMN", help="default: label")
+    add("--model", default="distilbert/distilbert-base-uncased", metavar="NAME", help="default: %(default)s")
+    add("--epochs", type=int, default=2, metavar="N", help="default: 2")
+    add("--batch-size", type=int, default=32, metavar="N", help="default: 32")
+    add("--learning-rate", type=float, default=5e-5, metavar="X", help="default: 5e-5")
+    add("--max-tokens", type=int, default=128, metavar="N", help="how much of a text to learn from (default: 128)")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--device", help="cuda, mps or cpu (default: the best there is)")
+    add("--json", action="store_true", help="print one JSON object")
 
 
 def tokens_or_end(text: str) -> int | str:

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from blackbox_mcts import BlackboxError, Budget, Progress, Result, Usage, generate
 from blackbox_mcts.app import assembly
+from blackbox_mcts.app.scorer_flags import build_scorer
 from blackbox_mcts.app.terminal import harmless, show, show_json, tell
 from blackbox_mcts.runtime.budget import Bill
 from blackbox_mcts.runtime.loop import run_blocking
@@ -21,7 +22,7 @@ def run(flags: Namespace) -> int:
     options = assembly.build_options(flags)
     options["method"] = assembly.build_method(flags)
     prompt = checked_prompt(assembly.build_prompt(_read_prompt(flags.prompt), flags))
-    scorer = assembly.build_scorer(flags)
+    scorer = build_scorer(flags)
     with assembly.build_provider(flags) as provider:
         if flags.dry_run:
             _show_bills(Run(prompt, provider, scorer, Job(**options)), options["budget"] or Budget(), flags.json)

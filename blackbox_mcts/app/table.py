@@ -17,7 +17,7 @@ Row = dict[str, str]
 
 def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
     """The named columns of each row that is not empty. A plain text file has the first column alone."""
-    text = _read_text(path)
+    text = read_text(path)
     kind = path.suffix.lower()
     if kind in (".jsonl", ".ndjson"):
         rows = list(_json_rows(path, text, columns))
@@ -32,7 +32,7 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"the file {path} does not exist; check the path.")
     if path.stat().st_size > MAX_BYTES:

@@ -46,6 +46,9 @@ class Product(Scorer):
     def suggest(self, candidate: Candidate, /) -> Iterable[str]:
         return [text for scorer, _ in self.terms for text in scorer.suggest(candidate)]
 
+    def is_complete(self, candidate: Candidate, /) -> bool:
+        return any(scorer.is_complete(candidate) for scorer, _ in self.terms)
+
     async def aclose(self) -> None:
         await gather(scorer.aclose() for scorer, _ in self.terms)
 

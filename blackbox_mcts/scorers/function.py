@@ -25,6 +25,11 @@ def hard(predicate: Callable[[str], object]) -> Scorer:
     return _Predicate(predicate)
 
 
+def when_finished(scorer: ScorerLike) -> Scorer:
+    """A soft scorer that is asked about finished texts only, such as one that runs the text as a program."""
+    return _WhenFinished(as_scorer(scorer))
+
+
 def _name_of(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
@@ -45,6 +50,23 @@ class _Function(Scorer):
     async def _score(self, text: str) -> float | None:
         score = await self._calls.submit(text)
         return await score if inspect.isawaitable(score) else score  # type: ignore[no-any-return]
+
+
+class _WhenFinished(Scorer):
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+
+    @property
+    def name(self) -> str:
+        return self._scorer.name
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
+        finished = [candidate for candidate in candidates if candidate.finished]
+        scores = iter(await self._scorer.score(finished) if finished else ())
+        return [next(scores) if candidate.finished else None for candidate in candidates]
+
+    async def aclose(self) -> None:
+        await self._scorer.aclose()
 
 
 class _Predicate(Scorer):

@@ -1,16 +1,15 @@
 """Calls to users' scorers: whatever goes wrong becomes an error that names the scorer."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
-from blackbox_mcts.errors import BlackboxError, ScorerError, describe
+from blackbox_mcts.errors import ScorerError, describe
 from blackbox_mcts.scorer import Candidate, Scorer, Verdict
 
 
 async def scores_from(scorer: Scorer, candidates: Sequence[Candidate]) -> list[float | None]:
-    try:
+    with blaming(scorer):
         scores = list(await scorer.score(candidates))
-    except Exception as error:
-        raise _blame(scorer, error) from error
     if len(scores) != len(candidates):
         raise ScorerError(
             f"the scorer {scorer.name} returned {len(scores)} scores for {len(candidates)} texts; return one for each."
@@ -19,17 +18,8 @@ async def scores_from(scorer: Scorer, candidates: Sequence[Candidate]) -> list[f
 
 
 def verdict_from(scorer: Scorer, candidate: Candidate) -> Verdict | None:
-    try:
+    with blaming(scorer):
         return scorer.check(candidate)
-    except Exception as error:
-        raise _blame(scorer, error) from error
-
-
-def suggestions_from(scorer: Scorer, candidate: Candidate) -> list[str]:
-    try:
-        return list(scorer.suggest(candidate))
-    except Exception as error:
-        raise _blame(scorer, error) from error
 
 
 def is_hard(scorer: Scorer) -> bool:
@@ -46,7 +36,12 @@ def _as_score(scorer: Scorer, score: float | None, candidate: Candidate) -> floa
     )
 
 
-def _blame(scorer: Scorer, error: Exception) -> ScorerError:
-    if isinstance(error, BlackboxError):
-        return ScorerError(str(error))
-    return ScorerError(f"the scorer {scorer.name} raised {describe(error)}; make it accept any text, even a cut one.")
+@contextlib.contextmanager
+def blaming(scorer: Scorer) -> Iterator[None]:
+    try:
+        yield
+    except ScorerError:
+        raise
+    except Exception as error:
+        remedy = "make it accept any text, even a cut one"
+        raise ScorerError(f"the scorer {scorer.name} raised {describe(error)}; {remedy}.") from error

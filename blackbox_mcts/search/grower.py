@@ -1,5 +1,6 @@
 """Grows prefixes by sampling, and mends a sample where it breaks a rule."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 from blackbox_mcts.provider import Sampling, Span, Token, TopTokens, by_likelihood, draw
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
-from blackbox_mcts.scorers.guard import suggestions_from
+from blackbox_mcts.scorers.guard import blaming
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.prefix import Prefix, Rules
 from blackbox_mcts.search.repetition import Repetition
@@ -85,22 +86,26 @@ class Grower:
             if (token.data or token.eos) and (longer := self._rules.extend(prefix, token, top.logprobs[token]))
         ]
         fresh = [move for move in moves if not self._repetition.ends_in_repeat(move.to, within_text=forbid_repeats)]
-        return fresh or moves or await self._suggested_moves(prefix)
+        if not any(
+            move.to.text != prefix.text or move.to.finish for move in moves
+        ):  # Half characters may lead nowhere.
+            suggested = await self.suggested_moves(prefix)
+            return sorted([*moves, *suggested], key=lambda move: -move.logprob)
+        return fresh or moves
 
-    async def _suggested_moves(self, prefix: Prefix) -> list[Move]:
-        candidate = self._rules.candidate(prefix)
-        texts = [text for scorer in self._rules.constraints for text in suggestions_from(scorer, candidate)]
+    def suggestions(self, prefix: Prefix) -> list[str]:
+        candidate, texts = self._rules.candidate(prefix), list[str]()
+        for constraint in self._rules.constraints:
+            with blaming(constraint):
+                texts += constraint.suggest(candidate)
         if self._rules.owes_space and prefix.length == 0:
             texts = [" " + text for text in texts or [""]]
-        moves = []
-        for text in dict.fromkeys(texts):
-            longer: Prefix | None = prefix
-            for token in await self._model.spell(text):
-                if longer and not longer.finish:
-                    longer = self._rules.extend(longer, token, None)
-            if longer and longer is not prefix:
-                moves.append(Move(to=longer, logprob=longer.logprob - prefix.logprob))
-        return sorted(moves, key=lambda move: -move.logprob)
+        return [text for text in dict.fromkeys(texts) if text]
+
+    async def suggested_moves(self, prefix: Prefix) -> list[Move]:
+        spellings = await gather(map(self._model.spell, self.suggestions(prefix)))
+        reached = (self._rules.extend_all(prefix, tokens) for tokens in spellings)
+        return [Move(to=longer, logprob=longer.logprob - prefix.logprob) for longer in reached if longer]
 
     async def _advance(
         self, prefix: Prefix, n: int, until: int, style: Style, seed: int, forks: list[Fork] | None
@@ -128,8 +133,9 @@ class Grower:
         if not self._model.abilities.continues:
             return [self._whole_reply(prefix, span) for span in spans]
         walks = [self._walk(prefix, span, style, [] if forks is None else forks) for span in spans]
-        if not constrained:  # Mending costs requests, which a rare slip is not worth while a sibling is sound.
-            walks = [walk for walk in walks if walk.sound] or walks[:1]
+        # Mending costs requests, so only enough samples are mended to go on with: those that got furthest.
+        enough = max(math.ceil(n / 3) if constrained else 1, sum(walk.sound for walk in walks))
+        walks = sorted(walks, key=lambda walk: (not walk.sound, 0 if walk.sound else -walk.reached.length))[:enough]
 
         async def mend(walk: _Walk, row: int) -> Prefix:
             if walk.sound:

@@ -16,6 +16,7 @@ MAX_PROMPT_CHARACTERS = 4_000_000
 class Job:
     method: Method | None = None
     max_tokens: int = 30
+    max_sentences: int | None = None
     stop: str | Sequence[str] = ()
     n: int = 1
     seed: int | None = None
@@ -27,6 +28,8 @@ class Job:
         require_count("max_tokens", self.max_tokens, most=100_000)
         require_count("n", self.n, most=1000)
         require_between("min_score", self.min_score, 0, 1)
+        if self.max_sentences is not None:
+            require_count("max_sentences", self.max_sentences)
         if self.seed is not None:
             require_count("seed", self.seed, least=0, most=2**64)
         if not all(isinstance(stop, str) and stop for stop in self.stops):

@@ -14,6 +14,7 @@ from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.evaluator import Evaluator
 from blackbox_mcts.search.grower import Fork, Style
+from blackbox_mcts.search.insertions import insertions
 from blackbox_mcts.search.method import Method
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.panel import Rating
@@ -24,11 +25,12 @@ from blackbox_mcts.search.word_screen import WordScreen
 
 EFFORTS = {
     "low": Effort(allowance=16, widest=6, wave=3, parents=1, branches=2, new_words=32, good_enough=4, returns=0),
-    "medium": Effort(allowance=42, widest=15, wave=5, parents=2, branches=3, new_words=64, good_enough=5.5, returns=1),
-    "high": Effort(allowance=70, widest=27, wave=9, parents=3, branches=5, new_words=96, good_enough=7, returns=3),
+    "medium": Effort(allowance=42, widest=12, wave=4, parents=2, branches=3, new_words=64, good_enough=5.5, returns=1),
+    "high": Effort(allowance=70, widest=24, wave=8, parents=3, branches=4, new_words=96, good_enough=6.5, returns=3),
 }
 
 _REREAD_WEIGHT = 0.5
+_COST_OF_A_CUT_SENTENCE = 1.0
 _SOFTNESS = 1.2  # Log-odds over which the spending at a depth falls from most to least.
 
 
@@ -139,8 +141,8 @@ class SpanSearch:
         if not found:
             return 1.0
         best = max(found, key=lambda node: node.value)
-        alike = len({node.rating.score for node in found}) == 1
-        if alike and all(score.verdict == "met" for score in best.rating.scores):
+        alike = len({node.rating.soft_score for node in found}) == 1
+        if alike and best.rating.soft_met and best.rating.hard_score in (None, 1):
             return 0.0
         return 0.5 + 0.5 * math.tanh((self._effort.good_enough - best.value) / (2 * _SOFTNESS))
 
@@ -150,7 +152,7 @@ class SpanSearch:
         children = [child for family in families for child in family]
         for child in children:
             self._adopt(child, until)
-        for branch in await self._branch(forks) if self._screen else ():
+        for branch in await self._branch(forks):
             # A branch ends in mid-span. It grows on with the next depth or, at the last one, with this.
             self._adopt(branch, until if until < self._max_tokens else depth)
             if until < self._max_tokens or branch.rating.prefix.finish:
@@ -168,17 +170,20 @@ class SpanSearch:
             until=until,
             style=self._settings._style,
             seed=derive_seed(self._seed, parent.samples),
-            forks=forks if self._screen else None,
+            forks=forks if self._screen or self._evaluator.rules.constraints else None,
         )
         children = await self._appraise([(parent, each) for each in grown if each.finish or each.length >= until])
         parent.closed = all(child.rating.prefix.finish == "dead_end" for child in children)
         return children
 
     async def _branch(self, forks: dict[Node, list[Fork]]) -> list[Node]:
-        assert self._screen
         owners = {fork.prefix.digest: parent for parent, own in forks.items() for fork in own}
-        every = [fork for own in forks.values() for fork in own]
-        branches = await self._screen.branches(every, self._effort.branches, new_words=self._effort.new_words)
+        count, branches = self._effort.branches, list[tuple[Prefix, Prefix]]()
+        if self._screen:
+            every = [fork for own in forks.values() for fork in own]
+            branches += await self._screen.branches(every, count, new_words=self._effort.new_words)
+        for parent, own in forks.items() if self._evaluator.rules.constraints else ():
+            branches += await insertions(self._evaluator, parent.rating.prefix, own, count)
         return await self._appraise([(owners[stem.digest], prefix) for stem, prefix in branches])
 
     async def _appraise(self, offspring: list[tuple[Node, Prefix]]) -> list[Node]:
@@ -209,6 +214,10 @@ class SpanSearch:
         if rating.soft_score is not None:
             again = rating.soft_score if reread is None else reread
             steering = (1 - _REREAD_WEIGHT) * log_odds(rating.soft_score) + _REREAD_WEIGHT * log_odds(again)
+        if rating.hard_score is not None:
+            steering += math.log(max(rating.hard_score, 1e-300))
+        if rating.prefix.finish == "length" and self._evaluator.rules.max_sentences:
+            steering -= _COST_OF_A_CUT_SENTENCE
         # Measured against an ordinary text of the same length, or ending early would always look best.
         likelihood = rating.prefix.logprob - TYPICAL_LOGPROB * rating.prefix.length
         return self._settings.alpha * steering + (1 - self._settings.alpha) * likelihood

@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import re
 from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -50,7 +51,7 @@ class Model:
 
     async def spell(self, text: str) -> tuple[Token, ...]:
         if text not in self._spellings:
-            self._spellings[text] = tuple(await self._own.tokenize(text) or [Token(text.encode())])
+            self._spellings[text] = tuple(await self._own.tokenize(text) or _guess_tokens(text))
         return self._spellings[text]
 
     def bill(self, start: int, n: int, length: int) -> Bill:
@@ -101,6 +102,14 @@ class Model:
             return None
         self._failures = 0
         return reply
+
+
+def _guess_tokens(text: str) -> list[Token]:
+    """Without a tokenizer, a text should still take up about as many tokens as it would have."""
+    return [
+        Token(piece)
+        for piece in re.findall(rb" ?[A-Za-z]{1,10}| ?\d{1,3}| ?[!-~]|[\x80-\xff]{1,2}|.", text.encode(), re.DOTALL)
+    ]
 
 
 def _came_back_empty(task: asyncio.Task[TopTokens | None]) -> bool:

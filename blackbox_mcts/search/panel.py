@@ -22,6 +22,7 @@ class Rating:
     soft_score: float | None = None  # The product without the hard constraints.
     hard_score: float | None = None
     constraints_met: int = 0
+    soft_met: bool = True
 
     @property
     def satisfied(self) -> bool:
@@ -102,6 +103,7 @@ class Panel:
             soft_score=self._product(values, soft=True),
             hard_score=self._product(values, soft=False),
             constraints_met=constraints_met,
+            soft_met=all(score.verdict is Verdict.MET for score, soft in zip(scores, self._soft, strict=True) if soft),
         )
 
     def _product(self, values: list[float | None], *, soft: bool) -> float | None:

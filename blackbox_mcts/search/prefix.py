@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from blackbox_mcts.provider import Token
 from blackbox_mcts.result import FinishReason
 from blackbox_mcts.scorer import Candidate, Scorer, Verdict
-from blackbox_mcts.scorers.guard import verdict_from
+from blackbox_mcts.scorers.guard import blaming, verdict_from
+from blackbox_mcts.search.sentences import end_of_sentences
 
 # What a token is taken to be worth when its value is not reported: about the mean of sampled text.
 TYPICAL_LOGPROB = -3.0
@@ -65,16 +66,43 @@ class Rules:
     chat: bool
     owes_space: bool  # The prompt's trailing space was held back, so the first token must start with one.
     max_tokens: int
+    max_sentences: int | None
     stops: Sequence[str]
     constraints: Sequence[Scorer]
 
-    def extend(self, prefix: Prefix, token: Token, logprob: float | None) -> Prefix | None:
+    def extend(
+        self, prefix: Prefix, token: Token, logprob: float | None, *, guess: float = TYPICAL_LOGPROB
+    ) -> Prefix | None:
         """`prefix` and one more token, or None if no acceptable text starts that way."""
-        longer = self.append(prefix, token, logprob)
-        return longer if longer is not None and self._is_alive(longer) else None
+        longer = self.append(prefix, token, logprob, guess=guess)
+        if longer is None or not self.constraints:
+            return longer
+        if longer.finish in ("eos", "stop"):
+            return longer if self.are_met(longer) else None
+        # Running out of tokens is no fault of the last one, so it is judged as if more could follow.
+        candidate = self.candidate(replace(longer, finish=None))
+        for constraint in self.constraints:
+            with blaming(constraint):
+                if constraint.check(candidate) is Verdict.DEAD:
+                    return None
+                if constraint.is_complete(candidate):
+                    longer = replace(longer, finish="stop")
+        # After the last sentence's mark, only an end that meets the constraints is left.
+        ending = longer.finish == "stop" or self._end_of_sentences(longer.text + " A") is not None
+        return None if ending and not self.are_met(longer) else longer
 
-    def append(self, prefix: Prefix, token: Token, logprob: float | None) -> Prefix | None:
-        """`extend` without the hard constraints."""
+    def extend_all(self, prefix: Prefix, tokens: Sequence[Token], *, guess: float = TYPICAL_LOGPROB) -> Prefix | None:
+        """`extend` with as many of `tokens`, whose values are unknown, as fit."""
+        longer: Prefix | None = prefix
+        for token in tokens:
+            if longer and not longer.finish:
+                longer = self.extend(longer, token, None, guess=guess)
+        return longer
+
+    def append(
+        self, prefix: Prefix, token: Token, logprob: float | None, *, guess: float = TYPICAL_LOGPROB
+    ) -> Prefix | None:
+        """`extend` without the hard constraints. `guess` stands in for an unknown `logprob`."""
         data = prefix.half_character + token.data
         if self.owes_space and prefix.length == 0 and not token.eos:
             if not data.startswith(b" "):
@@ -98,7 +126,7 @@ class Rules:
             head=head,
             tail=text[len(head) :],
             half_character=data[used:],
-            logprob=prefix.logprob + (TYPICAL_LOGPROB if logprob is None else logprob),
+            logprob=prefix.logprob + (guess if logprob is None else logprob),
             logprob_is_exact=prefix.logprob_is_exact and logprob is not None,
             digest=hashlib.blake2b(prefix.digest + repr(token).encode(), digest_size=12).digest(),
             finish=finish,
@@ -112,23 +140,28 @@ class Rules:
     def end(self, prefix: Prefix) -> Prefix:
         """Finish a prefix that no token may follow."""
         ended = replace(prefix, finish="stop")
-        return ended if self.constraints and self._is_alive(ended) else replace(prefix, finish="dead_end")
+        return ended if self.constraints and self.are_met(ended) else replace(prefix, finish="dead_end")
 
     def settled_text(self, prefix: Prefix) -> str:
-        """The part of the text that no later token can turn into a stop string."""
+        """The part of the text that no later token can cut off."""
         starts = (stop[:size] for stop in self.stops for size in range(1, len(stop)))
         held = max((len(start) for start in starts if prefix.text.endswith(start)), default=0)
-        return prefix.text if prefix.finish else prefix.text[: len(prefix.text) - held]
+        settled = prefix.text[: len(prefix.text) - held]
+        return prefix.text if prefix.finish else settled.rstrip() if self.max_sentences else settled
+
+    def are_met(self, prefix: Prefix) -> bool:
+        """Whether the text would meet every hard constraint if it ended here."""
+        candidate = self.candidate(replace(prefix, finish="stop"))
+        return all(verdict_from(constraint, candidate) is Verdict.MET for constraint in self.constraints)
 
     def _cut(self, text: str, added: int) -> tuple[str, FinishReason | None]:
-        found = (text.find(stop, max(0, len(text) - added - len(stop))) for stop in self.stops)
-        first = min((position for position in found if position >= 0), default=None)
-        return (text, None) if first is None else (text[:first], "stop")
+        found = [text.find(stop, max(0, len(text) - added - len(stop))) for stop in self.stops]
+        ends = [
+            position for position in (*found, self._end_of_sentences(text)) if position is not None and position >= 0
+        ]
+        return (text[: min(ends)], "stop") if ends else (text, None)
 
-    def _is_alive(self, prefix: Prefix) -> bool:
-        if not self.constraints:
-            return True
-        # Running out of tokens is no fault of the last one, so it is judged as if more could follow.
-        candidate = self.candidate(replace(prefix, finish=None) if prefix.finish == "length" else prefix)
-        allowed = (Verdict.MET,) if candidate.finished else (Verdict.MET, Verdict.UNMET)
-        return all(verdict_from(constraint, candidate) in allowed for constraint in self.constraints)
+    def _end_of_sentences(self, text: str) -> int | None:
+        if self.max_sentences is None:
+            return None
+        return end_of_sentences(text, self.max_sentences, before="" if self.chat else self.prompt)

@@ -18,6 +18,7 @@ from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.scorer import ScorerLike
 from blackbox_mcts.scorers.combination import terms_of
 from blackbox_mcts.scorers.guard import is_hard
+from blackbox_mcts.scorers.words import require_compatible
 from blackbox_mcts.search.evaluator import Evaluator
 from blackbox_mcts.search.job import Job, checked_prompt, checked_provider
 from blackbox_mcts.search.mcts import MCTS
@@ -26,6 +27,7 @@ from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.panel import Panel, Rating
 from blackbox_mcts.search.prefix import Rules
 from blackbox_mcts.search.rerank import Rerank
+from blackbox_mcts.search.rescue import rescue
 
 _ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
 
@@ -44,6 +46,7 @@ class Run:
         self._prompt = checked_prompt(prompt)
         self._provider = checked_provider(provider)
         self._terms = terms_of(scorer)
+        require_compatible([scorer for scorer, _ in self._terms])
         self._job = job
         self._on_progress = on_progress
         self._seed = secrets.randbits(31) if job.seed is None else job.seed
@@ -102,6 +105,7 @@ class Run:
             chat=not isinstance(prompt, str) or not abilities.continues,
             owes_space=sent != prompt,
             max_tokens=self._room(root, abilities),
+            max_sentences=self._job.max_sentences,
             stops=self._job.stops,
             constraints=[scorer for scorer, _ in self._terms if is_hard(scorer)],
         )
@@ -157,6 +161,10 @@ class Run:
             exhausted = model.exhausted
             if not found and not (exhausted and self._chosen):
                 found = await self._finish_lead(evaluator, seed)
+            if found and model.abilities.continues and not evaluator.rules.are_met(found[0].prefix):
+                evaluator.follow(found[0])
+                rescued = await rescue(evaluator, found[0].prefix)
+                found = await evaluator.panel.rate([rescued]) if rescued else found
             for rating in found:
                 if len(self._chosen) < wanted and all(rating.prefix.text != old.prefix.text for old in self._chosen):
                     self._chosen.append(rating)

@@ -1,4 +1,4 @@
-"""Soft scorers that ask a transformers classification model."""
+"""Soft scorers that ask a transformers model."""
 
 import math
 from collections.abc import Sequence
@@ -7,23 +7,27 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 from blackbox_mcts import Candidate, InputError, Scorer
-from blackbox_mcts.errors import require_choice
+from blackbox_mcts.errors import require_between, require_choice
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 DEFAULT_CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DEFAULT_NLI_MODEL = "facebook/bart-large-mnli"
+DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_STEEPNESS = 15  # Log-odds for each unit of cosine similarity.
 
 Reads = Literal["whole", "continuation"]
 
 
 class _ModelScorer(Scorer):
+    _embeds = False
+
     def __init__(self, model: object, tokenizer: Any, reads: Reads, device: str | None, dtype: str) -> None:
         require_choice("reads", reads, ("whole", "continuation"))
-        from blackbox_adapters.local.text_model import TextModel
+        from blackbox_adapters.local.text_model import Embedder, TextModel
 
-        self._model = TextModel(model, tokenizer, device=device, dtype=dtype)
+        self._model = (Embedder if self._embeds else TextModel)(model, tokenizer, device=device, dtype=dtype)
         self._reads = reads
 
     def reread(self, candidate: Candidate, /) -> Candidate | None:
@@ -68,7 +72,7 @@ class ClassifierScorer(_ModelScorer):
         return f"classifier({self._model.labels[self._index]})"
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
-        rows = await self._model.logits([(self._text(candidate),) for candidate in candidates])
+        rows = await self._model.outputs([(self._text(candidate),) for candidate in candidates])
         if self._model.independent_labels:
             return [_softmax([row[self._index], 0.0], 0) for row in rows]
         return [_softmax(row, self._index) for row in rows]
@@ -109,10 +113,40 @@ class ZeroShotScorer(_ModelScorer):
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
         count, (yes, no) = len(self._hypotheses), self._outputs
-        rows = await self._model.logits([(self._text(each), text) for each in candidates for text in self._hypotheses])
+        rows = await self._model.outputs([(self._text(each), text) for each in candidates for text in self._hypotheses])
         if count == 1:
             return [_softmax([row[yes], row[no]], 0) for row in rows]
         return [_softmax([row[yes] for row in rows[at : at + count]], 0) for at in range(0, len(rows), count)]
+
+
+class TopicScorer(_ModelScorer):
+    """How close the text's sentence embedding is to that of `topic`. A cosine of `threshold` scores 0.5."""
+
+    _embeds = True
+
+    def __init__(
+        self,
+        topic: str,
+        *,
+        model: "str | PathLike[str] | PreTrainedModel" = DEFAULT_EMBEDDING_MODEL,
+        threshold: float = 0.3,
+        reads: Reads = "whole",
+        tokenizer: Any = None,
+        device: str | None = None,
+        dtype: str = "auto",
+    ) -> None:
+        require_between("threshold", threshold, -1, 1)
+        super().__init__(model, tokenizer, reads, device, dtype)
+        self._topic, self._threshold = topic, threshold
+
+    @property
+    def name(self) -> str:
+        return f"topic({self._topic})"
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
+        topic, *texts = await self._model.outputs([(self._topic,), *((self._text(each),) for each in candidates)])
+        cosines = (sum(a * b for a, b in zip(topic, text, strict=True)) for text in texts)
+        return [_softmax([_STEEPNESS * (cosine - self._threshold), 0.0], 0) for cosine in cosines]
 
 
 def is_entailment_model(labels: Sequence[str]) -> bool:

@@ -17,8 +17,13 @@ DTYPES = ("auto", "float32", "bfloat16", "float16")
 _cpu_turn = threading.Lock()
 
 
-def load(auto_class: Any, model: Any, tokenizer: Any, *, device: str | None, dtype: str) -> tuple[Any, Any]:
-    """`model` is a name on the hub, a folder, or a model that is already built and stays where it is by default."""
+def load(
+    auto_class: Any, model: Any, tokenizer: Any, *, device: str | None, dtype: str, **new_head: Any
+) -> tuple[Any, Any]:
+    """`model` is a name on the hub, a folder, or a model that is already built and stays where it is by default.
+
+    `new_head` holds the settings of an output layer that is yet to be trained.
+    """
     require_choice("dtype", dtype, DTYPES)
     if isinstance(model, torch.nn.Module):
         if tokenizer is None:
@@ -29,13 +34,13 @@ def load(auto_class: Any, model: Any, tokenizer: Any, *, device: str | None, dty
     if dtype == "auto" and chosen.type == "cpu":
         dtype = "float32"
     try:
-        loaded, report = auto_class.from_pretrained(str(model), dtype=dtype, output_loading_info=True)
+        loaded, report = auto_class.from_pretrained(str(model), dtype=dtype, output_loading_info=True, **new_head)
         tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(str(model))
     except Exception as error:  # The hub, the file formats and each architecture raise their own kinds.
         raise ProviderError(
             f"cannot load the model {str(model)!r}; pass a name on huggingface.co or a folder ({describe(error)})"
         ) from error
-    if report["missing_keys"]:
+    if not new_head and any(not key.startswith("pooler.") for key in report["missing_keys"]):
         raise InputError(
             f"{str(model)!r} was not trained as a {type(loaded).__name__}, so its output would be random; "
             "pass a model that was."

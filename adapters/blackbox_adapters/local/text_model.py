@@ -1,4 +1,4 @@
-"""A sequence classification model that reads batches of texts on its own thread."""
+"""An encoder, with or without a classifier on top, that reads batches of texts on its own thread."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,14 +15,17 @@ Reading = tuple[str] | tuple[str, str]  # A text, or a pair of them.
 
 _TOKENS_PER_PASS = 1024
 _SHORT_TEXT = 16  # Characters.
-_REMEMBERED_TEXTS = 50_000
+_REMEMBERED_TEXTS = 10_000
 _CHARACTERS_PER_TOKEN = 32  # Generous: text beyond this could never be read, so it is not even tokenised.
 
 
 class TextModel:
+    """Gives a classifier's logits."""
+
+    _auto_class: Any = transformers.AutoModelForSequenceClassification
+
     def __init__(self, model: Any, tokenizer: Any, *, device: str | None, dtype: str) -> None:
-        auto_class = transformers.AutoModelForSequenceClassification
-        self._model, self._tokenizer = load(auto_class, model, tokenizer, device=device, dtype=dtype)
+        self._model, self._tokenizer = load(self._auto_class, model, tokenizer, device=device, dtype=dtype)
         self._tokenizer.truncation_side = "left"  # The end is what the search is choosing.
         # Some position tables reserve two places.
         limit = self._tokenizer.model_max_length
@@ -43,7 +46,7 @@ class TextModel:
             raise InputError(f"{self.name} has no label {label!r}; pass one of {', '.join(self.labels)}.")
         return folded.index(label.casefold())
 
-    async def logits(self, readings: Sequence[Reading]) -> list[list[float]]:
+    async def outputs(self, readings: Sequence[Reading]) -> list[list[float]]:
         return await gather(map(self._batcher.submit, readings))
 
     def _run_or_recall(self, readings: list[Reading]) -> list[list[float]]:
@@ -67,10 +70,24 @@ class TextModel:
             waiting = waiting[len(rows) :]
             batch = self._tokenizer.pad([encoded[row] for row in rows], padding=len(rows) > 1, return_tensors="pt")
             with running(self._model):
-                output: torch.Tensor = self._model(**batch.to(self._model.device)).logits
+                output = self._forward(batch.to(self._model.device))
             logits.update(zip(rows, output.float().tolist(), strict=True))
         return [logits[row] for row in range(len(readings))]
+
+    def _forward(self, batch: Any) -> torch.Tensor:
+        logits: torch.Tensor = self._model(**batch).logits
+        return logits
 
     def _encode(self, reading: Reading) -> Any:
         text = reading[0][-self._limit * _CHARACTERS_PER_TOKEN :] or " "
         return self._tokenizer(text, *reading[1:], truncation="only_first", max_length=self._limit)
+
+
+class Embedder(TextModel):
+    """Gives the mean of the last hidden states, scaled to length 1."""
+
+    _auto_class = transformers.AutoModel
+
+    def _forward(self, batch: Any) -> torch.Tensor:
+        states = self._model(**batch).last_hidden_state.float() * batch["attention_mask"][..., None]
+        return torch.nn.functional.normalize(states.sum(1))

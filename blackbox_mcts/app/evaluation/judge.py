@@ -28,7 +28,7 @@ class Judge:
         """1 if `label` is its first choice for `text`, else 0."""
         if self._hypotheses:
             yes, _ = entailment_outputs(self._model.name, self._model.labels)
-            votes = [row[yes] for row in await self._model.logits([(text, each) for each in self._hypotheses])]
+            votes = [row[yes] for row in await self._model.outputs([(text, each) for each in self._hypotheses])]
         else:
-            [votes] = await self._model.logits([(text,)])
+            [votes] = await self._model.outputs([(text,)])
         return int(self._labels[votes.index(max(votes))].casefold() == label.casefold())

@@ -1,0 +1,87 @@
+"""From parsed flags to a scorer."""
+
+import functools
+import json
+import operator
+import runpy
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from blackbox_adapters import ClassifierScorer, TopicScorer, ZeroShotScorer
+from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
+from blackbox_mcts import Ban, InputError, JsonSchema, Keywords, Length, Regex, Scorer
+from blackbox_mcts.app.table import read_text
+from blackbox_mcts.errors import describe
+from blackbox_mcts.scorers.function import as_scorer
+from blackbox_mcts.scorers.words import require_compatible
+
+
+def build_scorer(flags: Namespace) -> Scorer | None:
+    """The cheap ones are built first, so that a mistake in them is reported before any model is loaded."""
+    cheap = [*_constraints(flags), *map(_load, flags.scorer)]
+    if flags.min_words is not None or flags.max_words is not None:
+        cheap.append(Length(min_words=flags.min_words or 0, max_words=flags.max_words))
+    require_compatible(cheap)
+    scorers = [*_classifiers(flags), *_model_scorers(flags), *cheap]
+    return functools.reduce(operator.mul, scorers) if scorers else None
+
+
+def _constraints(flags: Namespace) -> list[Scorer]:
+    constraints: list[Scorer] = [*map(Regex, flags.regex), *map(_schema, flags.json_schema)]
+    for kind, lists in ((Keywords, flags.keywords), (Ban, flags.ban)):
+        if lists:
+            constraints.append(kind(word for words in lists for word in words.split(",") if word.strip()))
+    return constraints
+
+
+def _schema(file: str) -> JsonSchema:
+    text = read_text(Path(file))
+    try:
+        schema = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is not JSON ({error}); fix it.") from None
+    return JsonSchema(schema)
+
+
+def _model_scorers(flags: Namespace) -> list[Scorer]:
+    def given(**options: str | None) -> dict[str, Any]:
+        options |= {"device": flags.device, "dtype": flags.dtype, "reads": flags.reads}
+        return {name: value for name, value in options.items() if value is not None}
+
+    zero_shot = given(model=flags.zero_shot_model, template=flags.zero_shot_template)
+    return [
+        *(ZeroShotScorer(label, **zero_shot) for label in flags.zero_shot),
+        *(TopicScorer(topic, **given(model=flags.topic_model)) for topic in flags.topic),
+    ]
+
+
+def _classifiers(flags: Namespace) -> list[ClassifierScorer]:
+    names, labels = flags.classifier or [DEFAULT_CLASSIFIER] * len(flags.label), flags.label
+    if len(names) == 1 and labels:
+        names = names * len(labels)
+    if labels and len(labels) != len(names):
+        raise InputError(f"there are {len(names)} classifiers and {len(labels)} labels; pass a --label for each.")
+    return [
+        ClassifierScorer(name, label, reads=flags.reads, device=flags.device, dtype=flags.dtype)
+        for name, label in zip(names, labels or [None] * len(names), strict=True)
+    ]
+
+
+def _load(spec: str) -> Scorer:
+    file, _, name = spec.rpartition(":")
+    if not file or not name.isidentifier():
+        raise InputError(f"--scorer {spec} names no function; write it as FILE.py:NAME.")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"the scorer's file {file} does not exist; check the path.")
+    sys.path.append(str(path.resolve().parent))  # So that it can import its neighbours, as a script can.
+    try:
+        found = runpy.run_path(str(path), run_name=path.stem).get(name)
+        scorer = found() if isinstance(found, type) else found
+    except Exception as error:
+        raise InputError(f"loading {spec} raised {describe(error)}; fix that file.") from error
+    if scorer is None:
+        raise InputError(f"{file} defines no {name}; pass the name of a function or a Scorer in it.")
+    return as_scorer(scorer)
