@@ -38,10 +38,10 @@ class Suite:
 
 SUITES = {
     "main": Suite(200, 0, CURVE),
-    "neutral": Suite(30, 0, neutral=True),
-    "60-tokens": Suite(16, 100, max_tokens=60),
-    "server": Suite(16, 150),  # Pass --url.
-    "long-prompt": Suite(12, 200, context_words=240),  # About 300 tokens.
+    "neutral": Suite(24, 0, neutral=True),
+    "60-tokens": Suite(10, 100, max_tokens=60),
+    "server": Suite(10, 150),  # Pass --url.
+    "long-prompt": Suite(10, 200, context_words=240),  # About 300 tokens.
     "tuning": Suite(200, TUNING_START, judge="FacebookAI/roberta-large-mnli"),
 }
 

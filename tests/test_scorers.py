@@ -17,9 +17,9 @@ from blackbox_mcts import (
     hard,
     when_finished,
 )
+from fakes import Script
 
 SMALL_NLI = "cross-encoder/nli-MiniLM2-L6-H768"
-from fakes import Script
 
 
 class Fixed(Scorer):

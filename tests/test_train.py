@@ -45,7 +45,7 @@ def test_no_held_out_text_is_trained_on():
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [("text,label\na,Good\nb,good \n", "one class, 'good'"), ("text,mood\na,b\n", "'label'")]
+    ("content", "words"), [("text,label\na,Good\nb,ｇood. \n", "one class, 'good'"), ("text,mood\na,b\n", "'label'")]
 )
 def test_a_bad_training_file_is_refused_by_name(cli, tmp_path, content, words):
     (tmp_path / "rows.csv").write_text(content)

@@ -1,6 +1,7 @@
 """The entry point: it runs a command, and turns its errors into one line and an exit status."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -15,6 +16,8 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _quiet_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A model writes any character, whatever the locale can.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     log, notices = logging.getLogger("blackbox_mcts"), Notices()
     log.addHandler(notices)
     try:

@@ -17,7 +17,7 @@ from blackbox_mcts.app.evaluation.store import Record, Store
 from blackbox_mcts.app.evaluation.summary import summarise, tables
 from blackbox_mcts.app.flags import METHODS, Parser, add_method_settings
 from blackbox_mcts.app.scorer_flags import build_scorer
-from blackbox_mcts.app.table import read_rows
+from blackbox_mcts.app.table import label_of, read_rows
 from blackbox_mcts.app.terminal import show, tell
 from blackbox_mcts.errors import require_count
 from blackbox_mcts.runtime.loop import run_blocking
@@ -65,7 +65,7 @@ def _read_cases(flags: Namespace) -> list[Case]:
     scorers: dict[tuple[str, ...], Scorer | None] = {}
     cases = []
     for row in rows:
-        labels = (row[flags.label_column].strip().lower(),) if flags.label_column else tuple(flags.label)
+        labels = (label_of(row[flags.label_column]),) if flags.label_column else tuple(flags.label)
         if labels not in scorers:
             scorers[labels] = build_scorer(Namespace(**vars(flags) | {"label": list(labels)}))
         prompt = assembly.build_prompt(row[flags.column], flags)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -26,10 +27,15 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
     elif len(columns) > 1 or kind in (".json", ".xlsx", ".xls"):
         raise InputError(f"the columns of {path} cannot be read; save it as .csv, .tsv or .jsonl.")
     else:
-        rows = [{columns[0]: line} for line in text.split("\n") if line.strip()]
+        rows = [{columns[0]: line.rstrip()} for line in text.split("\n") if line.strip()]
     if not rows:
         raise InputError(f"{path} has no rows; add some.")
     return rows
+
+
+def label_of(cell: str) -> str:
+    """Labels that differ only in case, spacing, Unicode form or a final full stop are one label."""
+    return " ".join(unicodedata.normalize("NFKC", cell).lower().split()).removesuffix(".") or "."
 
 
 def read_text(path: Path) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from blackbox_mcts import InputError
-from blackbox_mcts.app.table import read_rows
+from blackbox_mcts.app.table import label_of, read_rows
 from blackbox_mcts.app.terminal import show, show_json, tell
 from blackbox_mcts.errors import require_between, require_count
 
@@ -47,8 +47,7 @@ def run(flags: Namespace) -> int:
 
 
 def read_examples(path: Path, column: str, label_column: str) -> tuple[list[str], list[tuple[str, int]]]:
-    """Labels that differ only in case or outer spaces are one label."""
-    rows = [(row[column].strip(), row[label_column].strip().lower()) for row in read_rows(path, [column, label_column])]
+    rows = [(row[column].strip(), label_of(row[label_column])) for row in read_rows(path, [column, label_column])]
     labels = sorted({label for _, label in rows})
     if len(labels) < 2:
         raise InputError(f"the column {label_column!r} of {path} has one class, {labels[0]!r}; add rows of another.")

@@ -1,7 +1,8 @@
 """Turns single calls, from any generation, into batches for a model that has a thread of its own."""
 
 import asyncio
-from collections import deque
+import heapq
+import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
@@ -19,19 +20,25 @@ class Batcher(Generic[Item, Answer]):
     def __init__(self, run: Callable[[list[Item]], Sequence[Answer]], *, size: int) -> None:
         self._run = run
         self._size = size
+        self._tickets = itertools.count()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="blackbox-mcts-model")
-        self._queues: dict[asyncio.AbstractEventLoop, deque[tuple[Item, asyncio.Future[Answer]]]] = {}
+        self._queues: dict[asyncio.AbstractEventLoop, list[tuple[int, int, Item, asyncio.Future[Answer]]]] = {}
         self._draining: set[asyncio.Task[None]] = set()  # The loop itself keeps only weak references.
 
-    def submit(self, item: Item) -> asyncio.Future[Answer]:
+    def ticket(self) -> int:
+        """A place in the queue that a caller keeps for a series of items, so that work once begun goes first."""
+        return next(self._tickets)
+
+    def submit(self, item: Item, ticket: int | None = None) -> asyncio.Future[Answer]:
         loop = asyncio.get_running_loop()
         if loop not in self._queues:
-            self._queues[loop] = deque()
+            self._queues[loop] = []
             task = loop.create_task(self._drain(loop))
             self._draining.add(task)
             task.add_done_callback(self._draining.discard)
         answer: asyncio.Future[Answer] = loop.create_future()
-        self._queues[loop].append((item, answer))
+        arrival = self.ticket()
+        heapq.heappush(self._queues[loop], (arrival if ticket is None else ticket, arrival, item, answer))
         return answer
 
     async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -42,7 +49,7 @@ class Batcher(Generic[Item, Answer]):
                     await asyncio.sleep(0)
                 if not queue:
                     return
-                taken = [queue.popleft() for _ in range(min(len(queue), self._size))]
+                taken = [heapq.heappop(queue)[2:] for _ in range(min(len(queue), self._size))]
                 if wanted := [(item, answer) for item, answer in taken if not answer.done()]:
                     await self._answer(loop, wanted)
         finally:

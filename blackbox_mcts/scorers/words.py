@@ -12,7 +12,7 @@ MAX_WORDS = 10_000
 
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}ー]")  # Scripts with no space between words.
 _TOKENS_FOR_A_KEYWORD = 6  # Room for it and for the words that lead up to it.
-_COST_OF_OWING = 0.2  # In log-score: about what a word at the bottom of a top list costs in the default value.
+_COST_OF_OWING = 0.1  # In log-score: about what a word at the bottom of a top list costs in the default value.
 
 
 class _Words(Scorer):

@@ -18,7 +18,7 @@ from transformers import DynamicCache
 Ids = tuple[int, ...]
 
 # Attention costs new tokens times attended tokens, so unrelated prefixes do not belong in one huge pass.
-_ATTENDED_PER_PASS = 1536
+_UNRELATED_PER_PASS = 768
 _NEW_PER_PASS = 512
 
 
@@ -58,7 +58,7 @@ class PrefixCache:
         rows: dict[_Node, list[int]] = {}  # The nodes that it computes, each with the columns of its whole path.
         ends: list[_Node] = []
         for ids in sequences:
-            if ends and (len(columns) > _ATTENDED_PER_PASS or len(columns) + len(ids) > self.capacity):
+            if ends and (len(columns) - len(ids) > _UNRELATED_PER_PASS or len(columns) + len(ids) > self.capacity):
                 yield self._forward(columns, rows, ends)
                 columns, rows, ends = {}, {}, []
             path, known = self._insert(ids)

@@ -73,13 +73,14 @@ class TransformersProvider(LogitProvider):
         async def sample_one(ids: tuple[int, ...], rng: random.Random) -> Span:
             steps: list[Step] = []
             while len(steps) < how.length and not (steps and steps[-1].token.eos):
-                step = await self._batcher.submit(self._question(ids=ids, top_k=query.top_k, draw=(how, rng)))
+                step = await self._batcher.submit(self._question(ids=ids, top_k=query.top_k, draw=(how, rng)), ticket)
                 assert step.token.id is not None
                 ids += (step.token.id,)
                 steps.append(step)
             return Span(tuple(steps))
 
-        ids = self._ids(query)
+        # Taking turns among more rows than the cache holds would evict each row's keys before its next step.
+        ids, ticket = self._ids(query), self._batcher.ticket()
         return await gather(sample_one(ids, random.Random(derive_seed(how.seed, row))) for row in range(how.n))
 
     async def capabilities(self, meter: Meter, /) -> Capabilities:
