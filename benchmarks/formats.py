@@ -13,7 +13,7 @@ import jsonschema
 from blackbox_adapters import RemoteProvider
 from blackbox_mcts import JsonSchema, Regex, generate
 
-SEEDS = 3
+SEEDS = 2
 
 
 def record(**properties):

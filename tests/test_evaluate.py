@@ -27,6 +27,8 @@ def test_it_compares_resumes_and_refuses_other_settings(cli, tmp_path, toy_score
             "--method",
             "mcts --effort low",
         ]
+        assert cli(*flags, "--every", 2).status == 0
+        assert len((out / "texts.jsonl").read_text().splitlines()) == 4
         assert "mcts --effort low" in cli(*flags).out
         summary, lines, sent = (
             json.loads((out / "summary.json").read_text()),
@@ -70,7 +72,7 @@ def test_the_judge_and_the_loss_with_real_models(cli, tmp_path, judge):
 def test_a_folder_of_format_1_still_opens(tmp_path):
     folder = shutil.copytree(DATA / "evaluation-v1", tmp_path / "copy")
     store = Store(folder, json.loads((folder / "settings.json").read_text())["settings"])
-    assert [each["measures"]["billed_tokens"]["mean"] > 0 for each in summarise(store, ["sample", "mcts"], 2)] == [
+    assert [each["measures"]["billed_tokens"]["mean"] > 0 for each in summarise(store, ["sample", "mcts"], [0, 1])] == [
         True
     ] * 2
 

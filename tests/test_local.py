@@ -49,9 +49,17 @@ async def test_cached_and_batched_values_equal_a_plain_pass(name, fixture, reque
     assert 6 < provider._model.cache.computed_tokens - before <= 12 + 6  # The prompts once, and a token a node.
 
 
-async def test_bfloat16_stays_close_although_gpt2s_logits_are_near_minus_100():
-    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype="float32")
-    await assert_agrees_with(model, TransformersProvider(dtype="bfloat16", device="cpu"), ["The hotel room"], 0.15)
+async def test_bfloat16_is_closer_than_plain_bfloat16_where_logits_are_near_minus_100(gpt2):
+    ours = TransformersProvider(dtype="bfloat16", device="cpu")
+    plain = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype="bfloat16")
+    our_error = plain_error = 0
+    for prompt in ("The hotel room", "The hotel room was", "Once upon a time, in a", "She said that the results"):
+        exact = (await gpt2.next_tokens(Query(prompt))).logprobs
+        values = (await ours.next_tokens(Query(prompt, include=exact))).logprobs
+        rough = plain_logprobs(plain, [token.id for token in await gpt2.encode_prompt(prompt)])
+        our_error += sum(abs(values[token] - value) for token, value in exact.items())
+        plain_error += sum(abs(float(rough[token.id]) - value) for token, value in exact.items())
+    assert our_error < 0.8 * plain_error
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
@@ -138,7 +146,7 @@ def test_the_context_is_never_passed(gpt2, caplog):
     with pytest.raises(InputError, match=r"1,100 tokens.*1,024; shorten"):
         generate(" a" * 1100, gpt2)
     model = TransformersProvider(tiny_models.causal(max_position_embeddings=8), tokenizer=TOKENIZER)
-    assert generate("The kettle", model, method=Sample(), seed=0).usage.generated_tokens <= 5
+    assert len(generate("The kettle", model, method=Sample(), seed=0).tokens) == 5
     assert "only 5 more" in caplog.text
 
 

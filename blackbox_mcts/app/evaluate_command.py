@@ -31,7 +31,19 @@ if TYPE_CHECKING:  # They import torch, which a remote run with neither does not
 DEFAULT_PERPLEXITY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Flags that may change between two runs on one folder. Those of the connection may also hold secrets.
-_NOT_SETTINGS = {"command", "prompts", "out", "method", "jobs", "device", "cache", "column", "label_column", "url"}
+_NOT_SETTINGS = {
+    "command",
+    "prompts",
+    "out",
+    "method",
+    "jobs",
+    "every",
+    "device",
+    "cache",
+    "column",
+    "label_column",
+    "url",
+}
 _CONNECTION = {"api_key_env", "concurrency", "requests_per_minute", "timeout", "proxy", "header", "extra_body"}
 
 
@@ -41,15 +53,18 @@ def run(flags: Namespace) -> int:
 
 def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
     require_count("jobs", flags.jobs, most=1000)
+    require_count("every", flags.every)
     options = assembly.build_options(flags)
     cases = _read_cases(flags)
+    rows = range(0, len(cases), flags.every)
+    wanted = [(name, row) for name in methods for row in rows]
     judge, fluency = _build_judge(flags, cases), _build_fluency(flags)
     with assembly.build_provider(flags) as provider:
         identity = run_blocking(provider.capabilities(Meter())).identity
         store = Store(Path(flags.out), _settings(flags, cases, identity))
-        run_blocking(generate_texts(store, cases, methods, provider, options, flags.jobs))
-    run_blocking(measure_texts(store, methods, judge, fluency))
-    _report(store, summarise(store, list(methods), len(cases)))
+        run_blocking(generate_texts(store, wanted, cases, methods, provider, options, flags.jobs))
+    run_blocking(measure_texts(store, wanted, judge, fluency))
+    _report(store, summarise(store, list(methods), rows))
     return 0
 
 

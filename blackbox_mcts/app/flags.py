@@ -161,6 +161,7 @@ def _evaluation(parser: argparse.ArgumentParser) -> None:
         metavar="'NAME [FLAGS]'",
         help="such as 'mcts --effort low'; may repeat, and the first is the baseline (default: rerank and mcts)",
     )
+    add("--every", type=int, default=1, metavar="N", help="use every Nth prompt; a later run may fill in the rest")
     add("--jobs", type=int, default=1, metavar="N", help="prompts at once; seconds mean most at 1 (default: 1)")
     add = parser.add_argument_group("measures").add_argument
     add("--judge", metavar="NAME", help="an entailment model or a classifier (default: bart-large-mnli), or none")

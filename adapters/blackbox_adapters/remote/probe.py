@@ -46,7 +46,8 @@ async def probe(provider: RemoteProvider) -> Findings:
     many_prompts = False
     if top_k and abilities.continues:
         sent = meter.spent.requests
-        await gather(provider.next_tokens(replace(query, prompt=prompt)) for prompt in ("One, two,", "Red, green,"))
+        encoded = {prompt: await provider.encode_prompt(prompt) for prompt in ("One, two,", "Red, green,")}
+        await gather(provider.next_tokens(replace(query, prompt=p, prompt_tokens=ids)) for p, ids in encoded.items())
         many_prompts = meter.spent.requests == sent + 1
 
     api = await provider._api()

@@ -1,14 +1,14 @@
 """Generates and measures whatever a store still lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from blackbox_mcts import LogitProvider, Scorer, agenerate
-from blackbox_mcts.app.evaluation.store import Store
+from blackbox_mcts.app.evaluation.store import Key, Store
 from blackbox_mcts.generation import Options
 from blackbox_mcts.provider import Prompt
 from blackbox_mcts.runtime.seeds import derive_seed
@@ -31,6 +31,7 @@ class Case:
 
 async def generate_texts(
     store: Store,
+    wanted: Sequence[Key],
     cases: Sequence[Case],
     methods: Mapping[str, Method],
     provider: LogitProvider,
@@ -43,13 +44,11 @@ async def generate_texts(
         result = await agenerate(case.prompt, provider, case.scorer, **own)
         store.add_text({"method": name, "row": row, "label": case.label, "result": result.to_dict()})
 
-    missing = [(name, row) for name in methods for row in range(len(cases)) if (name, row) not in store.texts]
+    missing = [key for key in wanted if key not in store.texts]
     await _work_through(missing, generate_one, jobs, "generating")
 
 
-async def measure_texts(
-    store: Store, methods: Collection[str], judge: "Judge | None", fluency: "Fluency | None"
-) -> None:
+async def measure_texts(store: Store, wanted: Sequence[Key], judge: "Judge | None", fluency: "Fluency | None") -> None:
     known: dict[tuple[str, str, str | None], dict[str, float | None]] = {}  # Methods often agree on a text.
 
     async def measure(prompt: str, text: str, label: str | None) -> dict[str, float | None]:
@@ -66,14 +65,12 @@ async def measure_texts(
         known[key] = known.get(key) or await measure(*key)
         store.add_measures({"method": name, "row": row} | known[key])
 
-    missing = sorted(
-        (key for key in store.texts if key[0] in methods and key not in store.measures), key=lambda key: key[1]
-    )
+    missing = sorted((key for key in wanted if key not in store.measures), key=lambda key: key[1])
     await _work_through(missing, measure_one, _MEASURED_AT_ONCE, "measuring")
 
 
 async def _work_through(
-    keys: Sequence[tuple[str, int]], work: Callable[[str, int], Awaitable[None]], jobs: int, title: str
+    keys: Sequence[Key], work: Callable[[str, int], Awaitable[None]], jobs: int, title: str
 ) -> None:
     waiting = iter(keys)
 

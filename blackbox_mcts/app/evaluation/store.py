@@ -9,6 +9,7 @@ from blackbox_mcts.errors import InputError
 FORMAT_VERSION = 1
 
 Record = dict[str, Any]
+Key = tuple[str, int]  # A method, and a prompt's row.
 
 
 class Store:
@@ -46,7 +47,7 @@ class Store:
                 "restore them, or pass another folder as --out."
             )
 
-    def _load(self, name: str) -> dict[tuple[str, int], Record]:
+    def _load(self, name: str) -> dict[Key, Record]:
         file = self.folder / name
         data = file.read_bytes() if file.exists() else b""
         *lines, cut = data.split(b"\n")
@@ -59,7 +60,7 @@ class Store:
                 opened.truncate(len(data) - len(cut))
         return records
 
-    def _append(self, name: str, records: dict[tuple[str, int], Record], record: Record) -> None:
+    def _append(self, name: str, records: dict[Key, Record], record: Record) -> None:
         with (self.folder / name).open("a", encoding="utf-8") as file:
             file.write(json.dumps(record, ensure_ascii=False) + "\n")
         records[record["method"], record["row"]] = record

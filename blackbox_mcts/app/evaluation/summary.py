@@ -26,12 +26,12 @@ _COST = {name: (name.replace("_", " "), 0 if name in ("billed_tokens", "scored_t
 _PAIRED = {name: (_QUALITY | _COST)[name] for name in ("score", "satisfied", "judge", "loss", "billed_tokens")}
 
 
-def summarise(store: Store, methods: Sequence[str], rows: int) -> list[Record]:
+def summarise(store: Store, methods: Sequence[str], rows: Sequence[int]) -> list[Record]:
     """A record for each method. Differences are from the first, prompt by prompt."""
-    values = {method: [_values(store, method, row) for row in range(rows)] for method in methods}
+    values = {method: [_values(store, method, row) for row in rows] for method in methods}
     summaries = []
     for method, own in values.items():
-        texts = [store.texts[method, row]["result"]["text"] for row in range(rows)]
+        texts = [store.texts[method, row]["result"]["text"] for row in rows]
         pairs = list(zip(own, values[methods[0]], strict=True))
         means = {name: _interval([each[name] for each in own]) for name in own[0]}
         if loss := means["loss"]:
@@ -42,7 +42,7 @@ def summarise(store: Store, methods: Sequence[str], rows: int) -> list[Record]:
             for name in own[0]
         }
         measures = means | {name: {"mean": value} for name, value in variety.items() if value is not None}
-        summaries.append({"method": method, "texts": rows, "measures": measures, "differences": differences})
+        summaries.append({"method": method, "texts": len(rows), "measures": measures, "differences": differences})
     return summaries
 
 
