@@ -55,10 +55,11 @@ class Query:
 
     @property
     def length(self) -> int:
-        """In tokens. A prompt that was not tokenised is taken to have four bytes a token."""
+        """In tokens. A prompt that was not tokenised is taken to have four bytes a token, and a token a word."""
         if self.prompt_tokens is not None:
             return len(self.prompt_tokens) + len(self.tokens)
-        return math.ceil(len(Query(self.prompt).text.encode()) / 4) + len(self.tokens)
+        text = Query(self.prompt).text
+        return max(math.ceil(len(text.encode()) / 4), text.count(" ")) + len(self.tokens)
 
     @property
     def greatest_length(self) -> int:

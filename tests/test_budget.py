@@ -62,14 +62,14 @@ def test_a_provider_of_top_lists_alone_is_capped_too(method):
     assert whole.finish_reason == "length"
 
 
-def test_runaway_cost(cli):
+@pytest.mark.parametrize("method", ["mcts", "ppl-mcts"])
+def test_runaway_cost(cli, method):
     with FakeServer(intercept=failing_every(3)) as server:
-        flags = ["--url", server.url, "--max-requests", 10, "--concurrency", 16, "--json", "--method", "ppl-mcts"]
-        outcome = cli("generate", "Our new bakery", *flags)
+        flags = ["--url", server.url, "--max-requests", 10, "--concurrency", 16, "--json", "--method", method]
+        outcome = cli("generate", "Our new bakery", "--keywords", "zeppelin", *flags)
     assert outcome.json["usage"]["requests"] == server.requests <= 10
     assert outcome.json["usage"]["prompt_tokens"] == server.prompt_tokens
-    assert outcome.json["text"]
-    assert "budget" in outcome.err
+    assert "zeppelin" in outcome.json["text"]
 
 
 def test_the_time_limit_returns_the_best_text_when_the_server_hangs():
@@ -92,3 +92,10 @@ def test_a_dry_run_sends_nothing_billed_and_bounds_the_real_run(cli, method, toy
         real = cli("generate", *flags).json["usage"]
     assert real["cost"] <= plan["largest"]["cost"]
     assert real["cost"] / 4 < plan["expected"]["cost"] < real["cost"] * 4
+
+
+def test_no_text_is_never_satisfied():
+    with FakeServer(intercept=lambda *_: asyncio.sleep(600)) as server, RemoteProvider(server.url) as model:
+        for budget in (Budget(max_seconds=1), Budget(max_cost=0, price_in=1, price_out=1)):
+            result = generate("red", model, toy_score, budget=budget)
+            assert (result.text, result.finish_reason, result.satisfied) == ("", "budget", False)

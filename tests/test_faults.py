@@ -20,9 +20,9 @@ KEY = "sk-very-secret-123456"
 SEARCHES = [MCTS(), PPLMCTS(simulations=16, wave=8)]
 
 
-def steer(server, method=None, **options):
+def steer(server, method=None, max_tokens=10, **options):
     with RemoteProvider(server.url, **options) as model:
-        return generate("red", model, toy_score, method=method, max_tokens=10, seed=0)
+        return generate("red", model, toy_score, method=method, max_tokens=max_tokens, seed=0)
 
 
 def drop(request):
@@ -129,7 +129,7 @@ def test_when_the_endpoint_dies_the_error_carries_the_text_and_the_usage(method,
         return FAULTS[fault](request) if dead else None
 
     with FakeServer(intercept=dies) as server, pytest.raises(ProviderError) as raised:
-        steer(server, method, concurrency=1)
+        steer(server, method, max_tokens=30, concurrency=1)
     assert raised.value.partial.text
     assert raised.value.partial.usage.requests - server.requests in (0, 1)  # One may be cancelled as it is sent.
 

@@ -144,5 +144,5 @@ class Meter:
         if certain:
             self._committed += actual - charge.most
         if generated_tokens:
-            # A text finished alone gains nothing from batching, so assume that this reply's rows ran side by side.
+            # Rough, and on the slow side: a reply's rows run side by side, and a span has about four tokens.
             self._seconds_per_token = (time.monotonic() - charge.started) / min(generated_tokens, 4)

@@ -38,7 +38,8 @@ class _Function(Scorer):
     def __init__(self, function: ScoreFunction) -> None:
         self._function = function
         # One thread: a slow function must not hold up requests, and need not be thread-safe.
-        self._calls: Batcher[str, Any] = Batcher(lambda texts: list(map(function, texts)), size=64)
+        # Small batches, because one that has begun cannot be cancelled.
+        self._calls: Batcher[str, Any] = Batcher(lambda texts: list(map(function, texts)), size=8)
 
     @property
     def name(self) -> str:

@@ -203,11 +203,8 @@ class SpanSearch:
         self._nodes[child.rating.prefix.digest] = child
         if not child.rating.prefix.finish:
             self._by_depth[depth].append(child)
-        elif self._best is None or (child.rating.standing, child.value) > (
-            self._best.rating.standing,
-            self._best.value,
-        ):
-            self._best = child
+        else:
+            self._best = max(self._best or child, child, key=lambda node: (node.rating.standing, node.value))
 
     def _value(self, rating: Rating, reread: float | None) -> float:
         steering = 0.0

@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from blackbox_mcts.result import Completion, Score
 from blackbox_mcts.runtime.tasks import cancel, gather
@@ -23,11 +24,13 @@ class Rating:
     hard_score: float | None = None
     constraints_met: int = 0
     soft_met: bool = True
+    is_rated: bool = False  # False for a prefix that the scorers have not seen yet.
 
     @property
     def satisfied(self) -> bool:
-        ended_well = self.prefix.finish not in (None, "dead_end")
-        return ended_well and all(score.verdict is Verdict.MET for score in self.scores)
+        finish = self.prefix.finish
+        is_a_text = finish not in (None, "dead_end") and (finish != "budget" or bool(self.prefix.text))
+        return self.is_rated and is_a_text and all(score.verdict is Verdict.MET for score in self.scores)
 
     @property
     def standing(self) -> tuple[bool, int, bool, bool]:
@@ -77,11 +80,14 @@ class Panel:
     async def reread(self, prefixes: Sequence[Prefix]) -> list[float | None]:
         """The soft score of each prefix in its scorers' second view, or in the first where they have no other."""
         candidates = [self._rules.candidate(prefix) for prefix in prefixes]
+        soft = list(compress(zip(self._memos, self._terms, strict=True), self._soft))
         columns = await gather(
             memo.scores([scorer.reread(candidate) or candidate for candidate in candidates])
-            for memo, (scorer, _) in zip(self._memos, self._terms, strict=True)
+            for memo, (scorer, _) in soft
         )
-        return [self._product([column[row] for column in columns], soft=True) for row in range(len(prefixes))]
+        weights = [weight for _, (_, weight) in soft]
+        rows = ([column[row] for column in columns] for row in range(len(prefixes)))
+        return [weighted_product(zip(row, weights, strict=True)) for row in rows]
 
     async def aclose(self) -> None:
         await gather(memo.aclose() for memo in self._memos)
@@ -103,6 +109,7 @@ class Panel:
             soft_score=self._product(values, soft=True),
             hard_score=self._product(values, soft=False),
             constraints_met=constraints_met,
+            is_rated=True,
             soft_met=all(score.verdict is Verdict.MET for score, soft in zip(scores, self._soft, strict=True) if soft),
         )
 

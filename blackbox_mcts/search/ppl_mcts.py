@@ -114,6 +114,11 @@ class TokenSearch:
         while len(leaves) + len(self._stalled) < self._settings.wave and not self._is_decided():
             self.root.visits += 1
             self._descend(self.root, leaves)
+            # Counts decide, not values, so the rest of the wave can already serve the next token.
+            while self._settings.wave > 1 and self._settings.emit == "most-visited" and self._is_decided():
+                if not self._choose(self.root).children:
+                    break
+                self._emit(self._choose(self.root))
         stalled, self._stalled = self._stalled, []
         await self._expand(list(dict.fromkeys(stalled)))
         await self._learn()
