@@ -59,10 +59,7 @@ async def main():
     file = flags.out / f"keywords-{source}"
     rows = [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
 
-    model, fluency = (
-        TransformersProvider(top_k=20, dtype="bfloat16"),
-        Fluency(DEFAULT_PERPLEXITY_MODEL, dtype="bfloat16"),
-    )
+    model, fluency = (TransformersProvider(top_k=20), Fluency(DEFAULT_PERPLEXITY_MODEL))
     for start in range(len(rows), len(sets), AT_ONCE):
         group = list(enumerate(sets))[start : start + AT_ONCE]
         outputs = await asyncio.gather(*(texts_for(model, words, seed) for seed, words in group))

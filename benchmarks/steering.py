@@ -73,7 +73,7 @@ def main():
     own.out.mkdir(parents=True, exist_ok=True)
     prompts = own.out / f"{own.suite}.jsonl"
     prompts.write_text("".join(json.dumps(row) + "\n" for row in rows_of(suite, own.data)))
-    fixed = ["--label-column=label", f"--max-tokens={suite.max_tokens}", "--dtype=bfloat16", f"--judge={suite.judge}"]
+    fixed = ["--label-column=label", f"--max-tokens={suite.max_tokens}", f"--judge={suite.judge}"]
     flags = build_parser().parse_args(["evaluate", str(prompts), f"--out={own.out / own.suite}", *fixed, *rest])
     specs = own.only or suite.methods
     compare(flags, {spec: SpanBeam() if spec == "span-beam" else parse_method(spec) for spec in specs})

@@ -24,7 +24,7 @@ def smollm2():
 
 @pytest.fixture(scope="session")
 def positive():
-    return ClassifierScorer(label="positive", device="cpu")
+    return ClassifierScorer(label="positive", device="cpu", dtype="float32")
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import tiny_models
 from blackbox_adapters import ClassifierScorer, TransformersProvider
+from blackbox_adapters.local.kernels import has_fast_bfloat16
 from blackbox_adapters.local.prefix_cache import PrefixCache
-from blackbox_mcts import MCTS, PPLMCTS, Candidate, InputError, Query, Sample, Sampling, Token, generate
+from blackbox_mcts import MCTS, PPLMCTS, Candidate, InputError, ProviderError, Query, Sample, Sampling, Token, generate
 from real_servers import GPT2, SMOLLM2
 
 TOKENIZER = tiny_models.sentencepiece_tokenizer()
@@ -201,3 +202,79 @@ async def test_what_a_classifier_reads(positive):
     assert reply == pytest.approx(alone)
     assert long > 0.9
     assert [whole] == pytest.approx(await positive.score(candidates[:1]), abs=1e-4)
+
+
+async def test_the_default_precision_stays_near_float32(gpt2, positive):
+    tolerance = 0.5 if has_fast_bfloat16() else 0.02
+    exact = (await gpt2.next_tokens(Query("The hotel room was"))).logprobs
+    top = await TransformersProvider(device="cpu").next_tokens(Query("The hotel room was", include=exact))
+    assert {token: top.logprobs[token] for token in exact} == pytest.approx(exact, abs=tolerance)
+    texts = [Candidate("It was a film"), Candidate("It was, all in all, an ordinary day")]
+    quick = await ClassifierScorer(label="positive", device="cpu").score(texts)
+    assert quick == pytest.approx(await positive.score(texts), abs=tolerance / 5)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "electra"])
+async def test_a_classifier_that_we_load_gives_the_plain_scores(architecture, device, tmp_path):
+    model = tiny_models.classifier(["no", "yes"], architecture)
+    model.save_pretrained(tmp_path)
+    texts = ["a", "The kettle is boiling", "The kettle is", "The kettle is boiling is"]
+    scorer = ClassifierScorer(tmp_path, "yes", tokenizer=TOKENIZER, device=device, dtype="float32")
+    plain = [model(**TOKENIZER(text, return_tensors="pt")).logits.softmax(-1)[0, 1].item() for text in texts]
+    assert await scorer.score(list(map(Candidate, texts))) == pytest.approx(plain, abs=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "mamba"])
+def test_a_search_on_models_in_the_default_precision(architecture, device, tmp_path):
+    tiny_models.causal(architecture).save_pretrained(tmp_path / "model")
+    tiny_models.classifier(["no", "yes"]).save_pretrained(tmp_path / "guide")
+    model = TransformersProvider(tmp_path / "model", tokenizer=TOKENIZER, device=device)
+    guide = ClassifierScorer(tmp_path / "guide", "yes", tokenizer=TOKENIZER, device=device)
+    ours, plain = (
+        sum(generate("The kettle", model, guide, method=method, max_tokens=8, seed=seed).score for seed in range(3))
+        for method in (MCTS(), Sample())
+    )
+    assert ours > plain
+
+
+def with_room_for(model, tokens):
+    def check(_, arguments, options):
+        if options["input_ids"].numel() > tokens:
+            raise torch.OutOfMemoryError
+
+    model.register_forward_pre_hook(check, with_kwargs=True)
+    return model
+
+
+async def test_running_out_of_memory_halves_the_batch():
+    provider = TransformersProvider(tiny_models.causal(), tokenizer=TOKENIZER)
+    with_room_for(provider._model._model, 5)
+    await assert_agrees_with(LLAMA, provider, list("abcdefghijkl"))
+    with pytest.raises(ProviderError, match="out of memory for a single text"):
+        await provider.next_tokens(Query("a rather long prompt"))
+
+    texts, labels = list(map(Candidate, "abcdefghijkl")), ["no", "yes"]
+    tight, roomy = with_room_for(tiny_models.classifier(labels), 10), tiny_models.classifier(labels)
+    scores = [await ClassifierScorer(model, "yes", tokenizer=TOKENIZER).score(texts) for model in (tight, roomy)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+
+
+@NO_GPU
+async def test_running_out_of_real_cuda_memory():
+    provider = TransformersProvider(tiny_models.causal(vocab_size=2**20), tokenizer=TOKENIZER, device="cuda")
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 2**28  # The logits of 128 rows take twice this.
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.get_device_properties().total_memory)
+    try:
+        assert len(await provider.sample(Query("a", top_k=0), Sampling(128, length=2, seed=0))) == 128
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+async def test_closing_frees_the_keys_and_values():
+    async with TransformersProvider(LLAMA, tokenizer=TOKENIZER) as provider:
+        first = await provider.next_tokens(Query("The kettle"))
+    assert not provider._model.cache._store
+    assert (await provider.next_tokens(Query("The kettle"))).logprobs == pytest.approx(first.logprobs, abs=1e-5)

@@ -27,9 +27,7 @@ def sentencepiece_tokenizer():
 def build(auto_class, architecture, **settings):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 259 + len(PIECES)}
     extra = {"intermediate_size": 64, "num_key_value_heads": 2, "initializer_range": 0.3}
-    config = transformers.AutoConfig.for_model(
-        architecture, **sizes, **extra, bos_token_id=1, eos_token_id=2, **settings
-    )
+    config = transformers.AutoConfig.for_model(architecture, **sizes | extra | settings, bos_token_id=1, eos_token_id=2)
     torch.manual_seed(0)
     return auto_class.from_config(config).eval()
 
@@ -38,6 +36,6 @@ def causal(architecture="llama", **settings):
     return build(transformers.AutoModelForCausalLM, architecture, **settings)
 
 
-def classifier(labels):
+def classifier(labels, architecture="bert"):
     auto_class = transformers.AutoModelForSequenceClassification
-    return build(auto_class, "bert", id2label=dict(enumerate(labels)), max_position_embeddings=32)
+    return build(auto_class, architecture, id2label=dict(enumerate(labels)), pad_token_id=0, max_position_embeddings=32)

@@ -41,6 +41,9 @@ class Batcher(Generic[Item, Answer]):
         heapq.heappush(self._queues[loop], (arrival if ticket is None else ticket, arrival, item, answer))
         return answer
 
+    async def between_batches(self, work: Callable[[], None]) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
     async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
         queue = self._queues[loop]
         try:

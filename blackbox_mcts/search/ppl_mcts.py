@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -23,8 +24,8 @@ from blackbox_mcts.search.token_tree import Node, back_up, descend, is_decided
 
 _PAPERS_PENALTY = 1.2
 _ROLLOUT_STRIDE = 4  # Tokens between two looks at the score of a roll-out that may end early.
-_REQUESTS_PER_SIMULATION = 0.17  # Measured: see docs/benchmarks.md.
-_LEAVES_PER_SIMULATION = 0.25
+_REQUESTS_PER_SIMULATION = 0.14  # Measured: see docs/benchmarks.md.
+_LEAVES_PER_SIMULATION = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +92,7 @@ class TokenSearch:
         self._stalled: list[Node] = []  # Simulations that wait for the children of the node that they reached.
         self._scoring: tuple[list[Node], asyncio.Task[list[float]]] | None = None
         self._dead_ends: list[Prefix] = []
+        self._seen_at_root = self.root, _by_spelling(self._prompt_tokens())
 
     async def run(self) -> list[Rating]:
         try:
@@ -154,14 +156,14 @@ class TokenSearch:
 
     async def _children_of(self, node: Node) -> list[Node] | None:
         settings, model = self._settings, self._evaluator.model
-        seen = {*self._prompt_tokens(), *node.prefix.tokens} if settings.repetition_penalty != 1 else set()
-        top = await model.top(node.prefix, seen, settings.temperature)
+        seen = self._seen(node) if settings.repetition_penalty != 1 else {}
+        top = await model.top(node.prefix, tuple(seen.values()), settings.temperature)
         if top is None:
             return None
         offset = top.logit_offset if settings.repetition_penalty else None
         priors = log_priors(
             top,
-            seen={token.data for token in seen if token.data},
+            seen=seen,
             k=model.root.top_k,
             temperature=settings.temperature,
             penalty=settings.repetition_penalty or _PAPERS_PENALTY,
@@ -170,6 +172,16 @@ class TokenSearch:
         forbid_repeats = settings.repetition_penalty != 1 and offset is None
         moves = await self._evaluator.grower.moves(node.prefix, top, priors=priors, forbid_repeats=forbid_repeats)
         return [Node(move.to, prior=math.exp(move.logprob), parent=node) for move in moves]
+
+    def _seen(self, node: Node) -> dict[bytes, Token]:
+        """The tokens of the prompt and the text. Those up to the root are kept, so a long text is not read again."""
+        known, seen = self._seen_at_root
+        if known is not self.root:
+            goes_on = known in self.root.path_up_to(known)
+            seen = seen if goes_on else _by_spelling(self._prompt_tokens())
+            seen |= _by_spelling(self.root.prefix.tokens[known.prefix.length if goes_on else 0 :])
+            self._seen_at_root = self.root, seen
+        return seen | _by_spelling(node.prefix.tokens[self.root.prefix.length :])
 
     def _prompt_tokens(self) -> list[Token]:
         root = self._evaluator.model.root
@@ -255,3 +267,7 @@ class TokenSearch:
         while any(child.visits for child in node.children or ()):
             node = self._choose(node)
         self._evaluator.follow(node.rating or Rating(prefix=node.prefix))
+
+
+def _by_spelling(tokens: Iterable[Token]) -> dict[bytes, Token]:
+    return {token.data: token for token in tokens if token.data}

@@ -6,6 +6,7 @@ import codecs
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from blackbox_mcts.provider import Token
 from blackbox_mcts.result import FinishReason
@@ -16,6 +17,7 @@ from blackbox_mcts.search.sentences import end_of_sentences
 # What a token is taken to be worth when its value is not reported: about the mean of sampled text.
 TYPICAL_LOGPROB = -3.0
 _LONGEST_TAIL = 256
+_CHECKPOINT_EVERY = 32  # Tokens.
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -28,6 +30,7 @@ class Prefix:
     length: int = 0
     head: str = ""  # The text is split so that many prefixes can share its long first part.
     tail: str = ""
+    checkpoint: tuple[Token, ...] = field(default=(), repr=False)  # The first tokens, shared likewise.
     half_character: bytes = b""
     logprob: float = 0.0
     logprob_is_exact: bool = True
@@ -41,7 +44,8 @@ class Prefix:
 
     @property
     def tokens(self) -> tuple[Token, ...]:
-        return tuple([each.token for each in self.lineage()][::-1])
+        latest = [each.token for each in islice(self.lineage(), self.length - len(self.checkpoint))]
+        return self.checkpoint + tuple(reversed(latest))
 
     def lineage(self) -> Iterator[Prefix]:
         """This prefix and the shorter ones, back to the first token."""
@@ -125,6 +129,7 @@ class Rules:
             length=prefix.length + 1,
             head=head,
             tail=text[len(head) :],
+            checkpoint=prefix.checkpoint if prefix.length % _CHECKPOINT_EVERY else prefix.tokens,
             half_character=data[used:],
             logprob=prefix.logprob + (guess if logprob is None else logprob),
             logprob_is_exact=prefix.logprob_is_exact and logprob is not None,

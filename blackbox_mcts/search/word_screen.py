@@ -4,8 +4,9 @@ A sample shows one token at each position, and its top list twenty more. Scoring
 each word once, on its own, is cheap, and says which few branches are worth a real look.
 """
 
+import functools
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from blackbox_mcts.provider import Token, by_likelihood
 from blackbox_mcts.search.evaluator import Evaluator
@@ -29,10 +30,10 @@ class WordScreen:
         options = [
             (logprob, token, fork.prefix)
             for fork in sorted(forks, key=lambda fork: fork.prefix.digest)  # Not in the order that they arrived.
-            for token, logprob in by_likelihood(fork.top.logprobs)[:_LIST_SIZE]
-            if logprob > _LEAST_LOGPROB and _is_word(token)
+            for token, logprob in _likeliest(fork.top.logprobs)
+            if logprob > _LEAST_LOGPROB and _is_word(token.data)
         ]
-        options.sort(key=lambda option: -option[0])
+        options.sort(key=lambda option: (-option[0], option[1].data))
         unknown = {token.data: token for _, token, _ in options if token.data not in self._merits}
         await self._screen(list(unknown.values())[:new_words])
         ordinary = statistics.median(self._merits.values() or [0])
@@ -55,6 +56,11 @@ class WordScreen:
             self._merits[word.data] = 0.0 if score is None else log_odds(score)
 
 
-def _is_word(token: Token) -> bool:
-    text = token.text
+def _likeliest(logprobs: Mapping[Token, float]) -> Iterable[tuple[Token, float]]:
+    return logprobs.items() if len(logprobs) <= _LIST_SIZE else by_likelihood(logprobs)[:_LIST_SIZE]
+
+
+@functools.lru_cache(maxsize=2**14)
+def _is_word(data: bytes) -> bool:
+    text = data.decode(errors="replace")
     return text.startswith(" ") and len(text) > _SHORTEST_WORD and text[1:].isalpha()

@@ -2,6 +2,7 @@
 
 import logging
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +23,7 @@ class Question:
     top_k: int
     include: Sequence[int] = ()
     temperature: float = 1.0
-    draw: tuple[Sampling, random.Random] | None = None  # Without it, the step's token is the likeliest.
+    draw: tuple[Sampling, random.Random] | None = None  # Without it, only the step's top list means anything.
 
 
 class CausalModel:
@@ -38,9 +39,12 @@ class CausalModel:
     def answer(self, questions: list[Question]) -> list[Step]:
         with running(self._model):
             logits = self._next_logits([question.ids for question in questions]).float()
-            offsets = logits.logsumexp(-1, keepdim=True)
-            rows = zip(questions, logits - offsets, offsets[:, 0].tolist(), strict=True)
-            return [self._step(question, logprobs, offset) for question, logprobs, offset in rows]
+            logprobs = logits.log_softmax(-1)
+            tops = self._top_lists(questions, logprobs, (logits.amax(-1) - logprobs.amax(-1)).tolist())
+            chosen = _choose(questions, logprobs)
+            values = logprobs[range(len(chosen)), chosen].tolist()
+        steps = zip(chosen, values, tops, strict=True)
+        return [Step(self._vocabulary.token(id), logprob=value, top=top) for id, value, top in steps]
 
     def _next_logits(self, sequences: list[Ids]) -> torch.Tensor:
         if all(len(ids) <= self._longest_cached for ids in sequences):
@@ -67,46 +71,59 @@ class CausalModel:
             return False
         return bool((cached - plain).abs().sum() < (1e-3 if self._model.dtype == torch.float32 else 0.2))
 
-    def _step(self, question: Question, logprobs: torch.Tensor, offset: float) -> Step:
-        top = None
-        if question.top_k:
-            likeliest = logprobs.topk(min(len(logprobs), question.top_k + len(question.include))).indices
-            ids = [*likeliest.tolist(), *question.include]
-            temperature = question.temperature
-            top = TopTokens(
-                dict(zip(map(self._vocabulary.token, ids), logprobs[ids].tolist(), strict=True)),
-                logit_offset=offset,
-                log_tempered_mass=0.0 if temperature == 1 else float((logprobs / temperature).logsumexp(0)),
+    def _top_lists(
+        self, questions: list[Question], logprobs: torch.Tensor, offsets: list[float]
+    ) -> list[TopTokens | None]:
+        size = min(logprobs.shape[1], max(each.top_k + len(each.include) if each.top_k else 0 for each in questions))
+        if not size:
+            return [None for _ in questions]
+        values, ids = (part.tolist() for part in logprobs.topk(size))
+
+        def top_list(row: int, question: Question) -> TopTokens:
+            count, temperature = question.top_k + len(question.include), question.temperature
+            listed = dict(zip(ids[row][:count], values[row], strict=False))
+            if question.include:
+                listed.update(zip(question.include, logprobs[row, list(question.include)].tolist(), strict=True))
+            return TopTokens(
+                {self._vocabulary.token(id): value for id, value in listed.items()},
+                logit_offset=offsets[row],
+                log_tempered_mass=0.0 if temperature == 1 else float((logprobs[row] / temperature).logsumexp(0)),
             )
-        chosen = _draw(logprobs, *question.draw) if question.draw else int(logprobs.argmax())
-        return Step(self._vocabulary.token(chosen), logprob=float(logprobs[chosen]), top=top)
+
+        return [top_list(row, question) if question.top_k else None for row, question in enumerate(questions)]
 
 
-def _draw(logprobs: torch.Tensor, how: Sampling, rng: random.Random) -> int:
+def _choose(questions: list[Question], logprobs: torch.Tensor) -> list[int]:
+    """A token for each row. Rows that are sampled alike are sampled together, on the device."""
+    alike: dict[tuple[float, float], dict[int, random.Random]] = defaultdict(dict)
+    chosen: dict[int, int] = {}
+    for row, question in enumerate(questions):
+        if question.draw is None:
+            chosen[row] = 0
+        else:
+            how, rng = question.draw
+            alike[how.temperature, how.top_p][row] = rng
+    for (temperature, top_p), rngs in alike.items():
+        own = logprobs if len(rngs) == len(logprobs) else logprobs[list(rngs)]
+        chosen.update(zip(rngs, _draw(own, temperature, top_p, list(rngs.values())), strict=True))
+    return [chosen[row] for row in range(len(questions))]
+
+
+def _draw(logprobs: torch.Tensor, temperature: float, top_p: float, rngs: list[random.Random]) -> list[int]:
     """Exact nucleus sampling by rejection, which spares sorting the vocabulary."""
-    if how.temperature == 0:
-        return int(logprobs.argmax())
-    weights = (logprobs / how.temperature).softmax(0)
-    cumulative = weights.cumsum(0)
-    while True:
-        chosen = min(int(torch.searchsorted(cumulative, rng.random() * cumulative[-1])), len(weights) - 1)
-        if how.top_p == 1 or (weights * (weights > weights[chosen])).sum() < how.top_p:
-            return chosen
-
-
-class CentredHead(torch.nn.Module):
-    """An output layer for 16-bit models. GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5.
-
-    The part that all logits share is therefore computed apart, in float32.
-    """
-
-    def __init__(self, head: torch.nn.Linear) -> None:
-        super().__init__()
-        weight = head.weight.detach().float()
-        self._shared = weight.mean(0)
-        self._rest = (weight - self._shared).to(head.weight.dtype)
-        self._bias = head.bias
-
-    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
-        rest = torch.nn.functional.linear(hidden, self._rest, self._bias)
-        return rest.float() + (hidden.float() @ self._shared)[..., None]
+    if temperature == 0:
+        return logprobs.argmax(-1).tolist()
+    weights = logprobs.exp() if temperature == 1 else (logprobs / temperature).softmax(-1)
+    cumulative, rows, chosen = weights.cumsum(-1), list(range(len(rngs))), [0] * len(rngs)
+    while rows:
+        points = cumulative.new_tensor([[rngs[row].random()] for row in rows]) * cumulative[:, -1:]
+        drawn = torch.searchsorted(cumulative, points).clamp(max=weights.shape[1] - 1)
+        for row, [id] in zip(rows, drawn.tolist(), strict=True):
+            chosen[row] = id
+        if top_p == 1:
+            break
+        # The mass of the likelier tokens, in kernels that are quicker than a boolean mask.
+        likelier = (weights - weights.gather(1, drawn)).sign_().clamp_(min=0).mul_(weights).sum(-1)
+        outside = (likelier >= top_p).nonzero()[:, 0]
+        weights, cumulative, rows = weights[outside], cumulative[outside], [rows[at] for at in outside.tolist()]
+    return chosen

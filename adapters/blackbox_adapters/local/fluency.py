@@ -3,12 +3,14 @@
 import torch
 import transformers
 
-from blackbox_adapters.local.loading import context_of, load, running
+from blackbox_adapters.local.loading import context_of, load_for_inference, running
 
 
 class Fluency:
     def __init__(self, model: str, *, device: str | None = None, dtype: str = "auto") -> None:
-        self._model, self._tokenizer = load(transformers.AutoModelForCausalLM, model, None, device=device, dtype=dtype)
+        self._model, self._tokenizer = load_for_inference(
+            transformers.AutoModelForCausalLM, model, None, device=device, dtype=dtype
+        )
 
     def loss(self, prompt: str, continuation: str) -> float | None:
         """Nats for each token that holds part of the continuation. None if there is none."""

@@ -3,18 +3,33 @@
 import contextlib
 import hashlib
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import torch
 import transformers
 
+from blackbox_adapters.local.kernels import has_fast_bfloat16, speed_up
 from blackbox_mcts.errors import InputError, ProviderError, describe, require_choice
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 # Two models that each use every core are slower side by side than in turn.
 _cpu_turn = threading.Lock()
+
+
+def load_for_inference(
+    auto_class: Any, model: Any, tokenizer: Any, *, device: str | None, dtype: str
+) -> tuple[Any, Any]:
+    """`load`, in the quickest form that `dtype` allows. A model that the caller built is left as it is."""
+    if isinstance(model, torch.nn.Module):
+        return load(auto_class, model, tokenizer, device=device, dtype=dtype)
+    loaded, tokenizer = load(auto_class, model, tokenizer, device=device, dtype=_choose_dtype(dtype, device))
+    speed_up(loaded, may_round=dtype == "auto")
+    return loaded, tokenizer
 
 
 def load(
@@ -31,8 +46,6 @@ def load(
         model = model.to(_choose_device(device)) if device else model
         return (model if dtype == "auto" else model.to(getattr(torch, dtype))).eval(), tokenizer
     chosen = _choose_device(device)
-    if dtype == "auto" and chosen.type == "cpu":
-        dtype = "float32"
     try:
         loaded, report = auto_class.from_pretrained(str(model), dtype=dtype, output_loading_info=True, **new_head)
         tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(str(model))
@@ -54,9 +67,41 @@ def running(model: Any) -> Iterator[None]:
         yield
 
 
+class Halving(Generic[Item, Answer]):
+    """Runs a batch in parts, and halves their size for good whenever the device's memory runs out."""
+
+    def __init__(self, run: Callable[[list[Item]], Sequence[Answer]], size: int) -> None:
+        self._run = run
+        self.size = size
+
+    def __call__(self, items: list[Item]) -> list[Answer]:
+        answers: list[Answer] = []
+        while part := items[len(answers) : len(answers) + self.size]:
+            try:
+                answers += self._run(part)
+            except torch.OutOfMemoryError:
+                if len(part) == 1:
+                    raise ProviderError(
+                        "the device ran out of memory for a single text; use a smaller model, dtype or cache_tokens."
+                    ) from None
+                self.size = len(part) // 2
+        return answers
+
+
 def context_of(model: Any) -> int | None:
     context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     return context
+
+
+def _choose_dtype(name: str, device: str | None) -> str:
+    if name != "auto":
+        return name
+    kind = _choose_device(device).type
+    if kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return "bfloat16"
+    if kind == "cpu":
+        return "bfloat16" if has_fast_bfloat16() else "float32"
+    return "auto"  # The checkpoint's own.
 
 
 def _choose_device(name: str | None) -> torch.device:
@@ -71,4 +116,5 @@ def _choose_device(name: str | None) -> torch.device:
 def identity_of(name: str, model: Any) -> str:
     """Weights can change under one name, so a sample of them is part of it."""
     sample = [parameter.detach().flatten()[:64].float().tolist() for parameter in model.parameters()]
-    return f"transformers {name} {model.dtype} {hashlib.sha256(repr(sample).encode()).hexdigest()[:16]}"
+    precision = f"{model.dtype}{' rounded' if model.rounds_weights else ''}"
+    return f"transformers {name} {precision} {hashlib.sha256(repr(sample).encode()).hexdigest()[:16]}"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
 DEFAULT_MODEL = "openai-community/gpt2"
+_BATCH = 128
 
 
 class TransformersProvider(LogitProvider):
@@ -24,7 +25,7 @@ class TransformersProvider(LogitProvider):
     Args:
         model: A name on huggingface.co, a folder, or a loaded model together with `tokenizer`.
         device: Such as "cuda:1", "mps" or "cpu". By default, an accelerator if there is one.
-        dtype: "auto" is float32 on a CPU, and the checkpoint's own elsewhere.
+        dtype: "auto" is 16 bits, in the form that is quickest on the device. "float32" is exact.
         top_k: The size of a top list.
         cache_tokens: The memory bound: keys and values are kept for this many tokens.
     """
@@ -45,16 +46,14 @@ class TransformersProvider(LogitProvider):
 
         from blackbox_adapters.local import causal, loading, vocabulary
 
-        loaded, tokenizer = loading.load(
+        loaded, tokenizer = loading.load_for_inference(
             transformers.AutoModelForCausalLM, model, tokenizer, device=device, dtype=dtype
         )
         named = loaded is not model
-        if named and loaded.dtype.itemsize == 2:
-            loaded.set_output_embeddings(causal.CentredHead(loaded.get_output_embeddings()))
         self._vocabulary = vocabulary.Vocabulary(tokenizer, loaded)
         self._model = causal.CausalModel(loaded, self._vocabulary, cache_tokens)
         self._question = causal.Question
-        self._batcher = Batcher(self._model.answer, size=128)
+        self._batcher = Batcher(loading.Halving(self._model.answer, _BATCH), size=_BATCH)
         self._capabilities = Capabilities(
             top_k=top_k,
             context=loading.context_of(loaded),
@@ -91,6 +90,10 @@ class TransformersProvider(LogitProvider):
 
     async def tokenize(self, text: str, /) -> Sequence[Token]:
         return self._vocabulary.encode_text(text)
+
+    async def aclose(self) -> None:
+        """Frees the keys and values. The provider stays usable."""
+        await self._batcher.between_batches(self._model.cache.clear)
 
     def _ids(self, query: Query) -> tuple[int, ...]:
         tokens = list(query.prompt_tokens or self._vocabulary.encode_prompt(query.prompt))

@@ -6,14 +6,16 @@ from typing import Any
 import torch
 import transformers
 
-from blackbox_adapters.local.loading import context_of, load, running
+from blackbox_adapters.local.loading import Halving, context_of, load_for_inference, running
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.runtime.batching import Batcher
 from blackbox_mcts.runtime.tasks import gather
 
 Reading = tuple[str] | tuple[str, str]  # A text, or a pair of them.
 
-_TOKENS_PER_PASS = 1024
+_BATCH = 256
+_TOKENS_PER_PASS = 1024  # On a CPU, where more no longer fit its caches.
+_TOKENS_PER_GPU_PASS = 16_384
 _SHORT_TEXT = 16  # Characters.
 _REMEMBERED_TEXTS = 10_000
 _CHARACTERS_PER_TOKEN = 32  # Generous: text beyond this could never be read, so it is not even tokenised.
@@ -25,13 +27,15 @@ class TextModel:
     _auto_class: Any = transformers.AutoModelForSequenceClassification
 
     def __init__(self, model: Any, tokenizer: Any, *, device: str | None, dtype: str) -> None:
-        self._model, self._tokenizer = load(self._auto_class, model, tokenizer, device=device, dtype=dtype)
+        self._model, self._tokenizer = load_for_inference(
+            self._auto_class, model, tokenizer, device=device, dtype=dtype
+        )
         self._tokenizer.truncation_side = "left"  # The end is what the search is choosing.
         # Some position tables reserve two places.
         limit = self._tokenizer.model_max_length
         context = context_of(self._model)
         self._limit = limit if context and limit <= context else min(limit, (context or 4096) - 2)
-        self._batcher = Batcher(self._run_or_recall, size=256)
+        self._batcher = Batcher(Halving(self._run_or_recall, _BATCH), size=_BATCH)
         self._remembered: dict[Reading, list[float]] = {}
         config = self._model.config
         self.name = config.name_or_path or type(self._model).__name__
@@ -61,12 +65,14 @@ class TextModel:
     def _run(self, readings: list[Reading]) -> list[list[float]]:
         """Texts of a similar length share a pass, so that little of it is padding."""
         encoded = [self._encode(reading) for reading in readings]
+        on_cpu = self._model.device.type == "cpu"  # Elsewhere a pass costs more than its padding does.
         waiting = sorted(range(len(encoded)), key=lambda row: -len(encoded[row]["input_ids"]))
         logits: dict[int, list[float]] = {}
         while waiting:
             longest = len(encoded[waiting[0]]["input_ids"])
-            size = max(1, _TOKENS_PER_PASS // longest) if self._tokenizer.pad_token else 1
-            rows = [row for row in waiting[:size] if len(encoded[row]["input_ids"]) >= 0.75 * longest - 2]
+            room, shortest = (_TOKENS_PER_PASS, 0.85 * longest - 1) if on_cpu else (_TOKENS_PER_GPU_PASS, 0)
+            size = max(1, room // longest) if self._tokenizer.pad_token else 1
+            rows = [row for row in waiting[:size] if len(encoded[row]["input_ids"]) >= shortest]
             waiting = waiting[len(rows) :]
             batch = self._tokenizer.pad([encoded[row] for row in rows], padding=len(rows) > 1, return_tensors="pt")
             with running(self._model):

@@ -94,7 +94,9 @@ class LlamaCpp(Api):
         entries = []
         for id in ids:
             found = reported.pop(0) if reported and reported[0].id == id else Entry(data=None, id=id)
-            top = [replace(other, eos=other.id in ends) for other in found.top]
+            top = [
+                other if other.eos == (other.id in ends) else replace(other, eos=not other.eos) for other in found.top
+            ]
             entries.append(replace(found, eos=id in ends, top=top))
         silent = not any(each.top or each.logprob is not None for each in entries) and result["content"].isascii()
         return Choice(text=result["content"], entries=() if silent else entries, ended=ended, length=len(ids))

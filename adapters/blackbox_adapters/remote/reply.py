@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -15,11 +16,12 @@ _END_NAMES = re.compile(
     r"</s>|<eos>|<end_of_turn>|<[|｜](endoftext|end_of_text|im_end|eot_id|end|return|end▁of▁sentence)[|｜]>"
 )
 _REPLACEMENT = "\ufffd".encode()
+_REMEMBERED_TOKENS = 2**14
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Entry:
-    """A sampled token, or one of its alternatives."""
+    """A sampled token, or one of its alternatives. A reply has thousands, and frozen ones are slow to build."""
 
     data: bytes | None  # None: part of a character, whose bytes the server lost.
     id: int | None = None
@@ -29,7 +31,12 @@ class Entry:
 
     @property
     def token(self) -> Token:
-        return Token(b"" if self.eos else self.data or b"", id=self.id, eos=self.eos)
+        return _token(self.data, self.id, self.eos)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_TOKENS)
+def _token(data: bytes | None, id: int | None, eos: bool) -> Token:
+    return Token(b"" if eos else data or b"", id=id, eos=eos)
 
 
 def entry(
@@ -38,19 +45,27 @@ def entry(
     """An entry from the fields as a server wrote them. `data` is a list of bytes, which beats `text`."""
     if id is not None and type(id) is not int:
         raise TypeError("a token's id is no integer")
-    if isinstance(data, list) and data:
-        raw = bytes(data)
+    raw, ends = _read_token(text, bytes(data) if isinstance(data, list) else b"")
+    return Entry(data=raw, id=id, logprob=value(logprob), eos=eos or ends, top=top)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_TOKENS)
+def _read_token(text: str, data: bytes) -> tuple[bytes | None, bool]:
+    """Its bytes if they can be trusted, and whether it is an end token."""
+    if data:
+        raw = data
     elif re.fullmatch(r"bytes:( ?\\x[0-9a-f]{2})+", text):
         raw = bytes.fromhex(text.removeprefix("bytes:").replace(" ", "20").replace("\\x", ""))
     else:
         raw = text.encode(errors="replace")
     readable = raw and _REPLACEMENT not in raw and not raw.startswith(b"token_id:")
-    eos = eos or bool(_END_NAMES.fullmatch(text))
-    return Entry(data=raw if readable else None, id=id, logprob=value(logprob), eos=eos, top=top)
+    return raw if readable else None, bool(_END_NAMES.fullmatch(text))
 
 
 def value(logprob: Any) -> float | None:
     """Null, NaN, infinities and -9999 all mean that there is none."""
+    if type(logprob) is float and -9999 < logprob <= 0:
+        return logprob
     if logprob is None or not math.isfinite(logprob) or logprob <= -9999:
         return None
     if logprob > 1e-3:
@@ -156,9 +171,11 @@ def _align(entries: Sequence[Entry], text: bytes) -> list[Entry]:
 
 def _respell(entries: Sequence[Entry], text: str) -> list[Entry]:
     """Turn `Ġroom` or `▁room` into ` room`, if that is how this server writes its tokens."""
+    if any(b" " in (each.data or b"") for first in entries for each in (first, *first.top)):
+        return list(entries)
     shown = [(each.data or b"").decode(errors="replace") for first in entries for each in (first, *first.top)]
     marks = {word[:1] for word in shown if word[:1] not in text} | {word[:3] for word in shown if word not in text}
-    if " " in "".join(shown) or not marks & {"Ġ", "Ċ", "▁", "<0x"}:
+    if not marks & {"Ġ", "Ċ", "▁", "<0x"}:
         return list(entries)
     decode = from_byte_level if marks & {"Ġ", "Ċ"} else from_sentencepiece
 
@@ -192,7 +209,7 @@ def _top_of(sampled: Entry, with_fragments: bool, logit_offset: float | None = N
     has_ids = all(each.id is not None for each in sampled.top)
     return TopTokens(
         {
-            each.token if has_ids else replace(each.token, id=None): each.logprob
+            _token(each.data, each.id if has_ids else None, each.eos): each.logprob
             for each in ordered
             if each.logprob is not None and (each.eos or (each.data and (with_fragments or _is_text(each.data))))
         },
@@ -201,4 +218,4 @@ def _top_of(sampled: Entry, with_fragments: bool, logit_offset: float | None = N
 
 
 def _is_text(data: bytes) -> bool:
-    return _REPLACEMENT not in data.decode(errors="replace").encode()
+    return data.isascii() or _REPLACEMENT not in data.decode(errors="replace").encode()
