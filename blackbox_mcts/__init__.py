@@ -1,5 +1,7 @@
 """Steer a language model that you can only ask for next-token log-probabilities."""
 
+from blackbox_mcts.app.batch.api import agenerate_batch, generate_batch
+from blackbox_mcts.app.batch.runner import BatchSummary
 from blackbox_mcts.errors import BlackboxError, InputError, PrefixError, ProviderError, ScorerError
 from blackbox_mcts.generation import agenerate, astream, generate
 from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
@@ -19,6 +21,7 @@ __all__ = [
     "MCTS",
     "PPLMCTS",
     "Ban",
+    "BatchSummary",
     "BlackboxError",
     "Budget",
     "Candidate",
@@ -47,8 +50,10 @@ __all__ = [
     "Usage",
     "Verdict",
     "agenerate",
+    "agenerate_batch",
     "astream",
     "generate",
+    "generate_batch",
     "hard",
     "when_finished",
 ]

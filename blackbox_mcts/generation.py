@@ -6,6 +6,7 @@ from os import PathLike
 from typing import TypedDict, Unpack
 
 from blackbox_mcts.provider import LogitProvider, Prompt
+from blackbox_mcts.report.page import writable, write_report
 from blackbox_mcts.result import Progress, Result
 from blackbox_mcts.runtime.budget import Budget
 from blackbox_mcts.runtime.loop import run_blocking
@@ -14,6 +15,7 @@ from blackbox_mcts.scorer import ScorerLike
 from blackbox_mcts.search.job import Job
 from blackbox_mcts.search.method import Method
 from blackbox_mcts.search.run import Run
+from blackbox_mcts.search.trace import Trace
 
 
 class Options(TypedDict, total=False):
@@ -36,6 +38,7 @@ def generate(
     scorer: ScorerLike | None = None,
     *,
     on_progress: Callable[[Progress], object] | None = None,
+    report: str | PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Continue `prompt` with a text that `scorer` likes. It blocks, and works in a notebook and from any thread.
@@ -45,6 +48,7 @@ def generate(
         provider: The model.
         scorer: A `Scorer`, or a function from the continuation to a score between 0 and 1.
         on_progress: Called, on the search's own thread, whenever the best text changes.
+        report: An HTML file to write, which shows the tree and why this text won.
         method: `MCTS()` (the default), `PPLMCTS()`, `Rerank()` or `Sample()`.
         max_tokens: The longest continuation (30).
         max_sentences: End the text after this many sentences, and keep the final mark.
@@ -55,7 +59,7 @@ def generate(
         budget: Caps on requests, seconds and money.
         cache: An SQLite file that keeps the model's replies.
     """
-    return run_blocking(agenerate(prompt, provider, scorer, on_progress=on_progress, **options))
+    return run_blocking(agenerate(prompt, provider, scorer, on_progress=on_progress, report=report, **options))
 
 
 async def agenerate(
@@ -64,10 +68,16 @@ async def agenerate(
     scorer: ScorerLike | None = None,
     *,
     on_progress: Callable[[Progress], object] | None = None,
+    report: str | PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """`generate` on the caller's event loop. Many may share one provider and one scorer."""
-    return await Run(prompt, provider, scorer, Job(**options), on_progress).result()
+    if report is None:
+        return await Run(prompt, provider, scorer, Job(**options), on_progress).result()
+    file, trace = writable(report), Trace()
+    result = await Run(prompt, provider, scorer, Job(**options), on_progress, trace=trace).result()
+    write_report(file, result, trace)
+    return result
 
 
 async def astream(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from blackbox_mcts.report.notebook import summary_html
 from blackbox_mcts.scorer import Verdict
 
 FinishReason = Literal["length", "eos", "stop", "budget", "dead_end", "interrupted"]
@@ -58,6 +59,9 @@ class Result(Completion):
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return {"prompt": self.prompt} | asdict(self)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
 
 
 @dataclass(frozen=True, kw_only=True)

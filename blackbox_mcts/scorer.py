@@ -56,6 +56,11 @@ class Scorer(Closeable, ABC):
         """For results and error messages."""
         return type(self).__name__
 
+    @property
+    def identity(self) -> str:
+        """Names whatever changes its scores. A batch refuses to resume under another."""
+        return self.name
+
     # The combinations are scorers themselves, so they can only be imported once this class exists.
 
     def __mul__(self, other: ScorerLike) -> Scorer:

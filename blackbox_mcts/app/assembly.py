@@ -20,10 +20,13 @@ _SETTINGS = {name: {field.name for field in dataclasses.fields(method)} for name
 log = logging.getLogger("blackbox_mcts")
 
 
-def build_prompt(text: str, flags: Namespace) -> Prompt:
-    if flags.system is not None:
-        return [{"role": "system", "content": flags.system}, {"role": "user", "content": text}]
-    return [{"role": "user", "content": text}] if flags.chat else text
+def build_prompt(given: Prompt, flags: Namespace) -> Prompt:
+    if isinstance(given, str) and not flags.chat and flags.system is None:
+        return given
+    messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    if flags.system is None or messages[0]["role"] == "system":
+        return messages
+    return [{"role": "system", "content": flags.system}, *messages]
 
 
 def build_method(flags: Namespace) -> Method:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.classifier import DEFAULT_NLI_MODEL
-from blackbox_mcts import InputError, Meter, Scorer
+from blackbox_mcts import InputError, Meter
 from blackbox_mcts.app import assembly
 from blackbox_mcts.app.evaluation.experiment import Case, generate_texts, measure_texts
 from blackbox_mcts.app.evaluation.plot import plot
 from blackbox_mcts.app.evaluation.store import Record, Store
 from blackbox_mcts.app.evaluation.summary import summarise, tables
 from blackbox_mcts.app.flags import METHODS, Parser, add_method_settings
-from blackbox_mcts.app.scorer_flags import build_scorer
+from blackbox_mcts.app.steering import Steering
 from blackbox_mcts.app.table import label_of, read_rows
 from blackbox_mcts.app.terminal import show, tell
 from blackbox_mcts.errors import require_count
@@ -77,14 +77,11 @@ def parse_method(spec: str) -> Method:
 
 def _read_cases(flags: Namespace) -> list[Case]:
     rows = read_rows(Path(flags.prompts), [flags.column, *filter(None, [flags.label_column])])
-    scorers: dict[tuple[str, ...], Scorer | None] = {}
-    cases = []
+    steering, cases = Steering(flags), []
     for row in rows:
-        labels = (label_of(row[flags.label_column]),) if flags.label_column else tuple(flags.label)
-        if labels not in scorers:
-            scorers[labels] = build_scorer(Namespace(**vars(flags) | {"label": list(labels)}))
+        own = label_of(row[flags.label_column]) if flags.label_column else None
         prompt = assembly.build_prompt(row[flags.column], flags)
-        cases.append(Case(prompt=prompt, label=next(iter(labels), None), scorer=scorers[labels]))
+        cases.append(Case(prompt=prompt, label=own or next(iter(flags.label), None), scorer=steering.scorer(own)))
     if cases[0].scorer is None:
         raise InputError("there is nothing to steer towards; pass --label, --label-column or another scorer.")
     return cases

@@ -9,6 +9,7 @@ APIS = ("auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama",
 METHODS = ("mcts", "ppl-mcts", "rerank", "sample")
 
 _STATUSES = "Exit status: 0 satisfied, 3 printed but not satisfied, 2 wrong usage, 130 interrupted, 1 other failures."
+_BATCH_STATUSES = "Exit status: as for generate, over all rows; 1 also if a row failed or is still to do."
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,6 +33,15 @@ def build_parser() -> Parser:
     output("-n", type=int, default=1, help="how many different texts to find (default: 1)")
     output("--dry-run", action="store_true", help="print the expected and the largest bill; send nothing billed")
     output("--json", action="store_true", help="print one JSON object with the text, its scores and the usage")
+    output("--report", metavar="FILE.html", help="write a page that shows the tree, and why this text won")
+
+    batch = command("batch", "Generate for every row of a file. The same command resumes.", _BATCH_STATUSES)
+    serve = command("serve", "Serve steered text through OpenAI's completions and chat routes.")
+    _batch(batch)
+    _serving(serve)
+    for add in (_model, _connection, _scorers, _text, _methods, _cost):
+        add(batch)
+        add(serve)
 
     evaluate = command("evaluate", "Compare methods on your own prompts: quality against cost.")
     _evaluation(evaluate)
@@ -146,6 +156,35 @@ def _cost(parser: argparse.ArgumentParser) -> None:
     add("--price-in", type=float, metavar="X", help="for a million prompt tokens")
     add("--price-out", type=float, metavar="X", help="for a million generated tokens")
     add("--cache", metavar="FILE", help="keep the model's replies in this SQLite file")
+
+
+def _batch(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="one prompt a line, or CSV, TSV or JSONL")
+    add("--out", required=True, metavar="FILE.jsonl", help="a JSON object a row, written as each finishes")
+    add("--column", default="prompt", help="the column of prompts (default: prompt)")
+    add("--label-column", metavar="COLUMN", help="each row's own --label")
+    add("--keywords-column", metavar="COLUMN", help="each row's own --keywords")
+    add("--regex-column", metavar="COLUMN", help="each row's own --regex")
+    add("--jobs", type=int, default=16, metavar="ROWS", help="rows at once, in each worker (default: 16)")
+    add("--max-total-cost", type=float, metavar="X", help="a cap for the whole run, across resumes; needs both prices")
+    add("--max-total-requests", type=int, metavar="N", help="the same for requests")
+    add("--ray", nargs="?", const="local", metavar="ADDRESS", help="share the rows among Ray actors (default: local)")
+    add("--workers", type=int, metavar="N", help="Ray actors (default: one a GPU, or one a node, and at least 2)")
+    add("-n", type=int, default=1, help="how many different texts to find for each row (default: 1)")
+    add("--dry-run", action="store_true", help="print the expected and the largest bill of the whole file")
+    add("--json", action="store_true", help="print the closing summary as a JSON object")
+
+
+def _serving(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--port", type=int, default=8000, metavar="N", help="0 takes any free one (default: 8000)")
+    add("--host", default="127.0.0.1", metavar="ADDRESS", help="any but loopback needs a key (default: 127.0.0.1)")
+    add("--server-key-env", metavar="VARIABLE", help="holds the callers' key (default: BLACKBOX_MCTS_SERVER_KEY)")
+    add("--jobs", type=int, default=32, metavar="N", help="searches at once (default: 32)")
+    add("--queue", type=int, default=64, metavar="N", help="callers that may wait; the next gets 429 (default: 64)")
+    add("--token-limit", type=int, metavar="N", help="the most max_tokens a caller may ask for (default: 512)")
+    add("--n-limit", type=int, default=8, metavar="N", help="the most texts that a caller may ask for (default: 8)")
 
 
 def _evaluation(parser: argparse.ArgumentParser) -> None:

@@ -2,15 +2,14 @@
 
 import sys
 from argparse import Namespace
-from typing import Any
 
 from tqdm import tqdm
 
 from blackbox_mcts import BlackboxError, Budget, Progress, Result, Usage, generate
 from blackbox_mcts.app import assembly
+from blackbox_mcts.app.dry_run import show_bills
 from blackbox_mcts.app.scorer_flags import build_scorer
 from blackbox_mcts.app.terminal import harmless, show, show_json, tell
-from blackbox_mcts.runtime.budget import Bill
 from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.search.job import MAX_PROMPT_CHARACTERS, Job, checked_prompt
 from blackbox_mcts.search.run import Run
@@ -25,7 +24,9 @@ def run(flags: Namespace) -> int:
     scorer = build_scorer(flags)
     with assembly.build_provider(flags) as provider:
         if flags.dry_run:
-            _show_bills(Run(prompt, provider, scorer, Job(**options)), options["budget"] or Budget(), flags.json)
+            method, *bills = run_blocking(Run(prompt, provider, scorer, Job(**options)).bills())
+            budget = options["budget"] or Budget()
+            show_bills(method.name, [budget.cap(bill) for bill in bills], budget, flags.json)
             return 0
         with tqdm(total=flags.max_tokens, unit="token", leave=False, disable=None) as bar:
             so_far: list[Result] = []
@@ -36,7 +37,7 @@ def run(flags: Namespace) -> int:
                 bar.set_postfix_str(f"{progress.usage.requests} requests, {progress.best.text[-30:]!r}")
 
             try:
-                result = generate(prompt, provider, scorer, on_progress=on_progress, **options)
+                result = generate(prompt, provider, scorer, on_progress=on_progress, report=flags.report, **options)
             except (KeyboardInterrupt, BlackboxError) as error:
                 bar.close()
                 _show_partial(
@@ -80,22 +81,3 @@ def _show_partial(cause: BaseException, partial: Result | None, flags: Namespace
 def _summary(usage: Usage) -> str:
     cost = "" if usage.cost is None else f", cost {usage.cost:.6g}"
     return f"{usage.requests} requests, {usage.billed_tokens:.0f} billed tokens{cost}, {usage.seconds:.1f} s"
-
-
-def _show_bills(planned: Run, budget: Budget, as_json: bool) -> None:
-    def described(bill: Bill) -> dict[str, Any]:
-        bill = budget.cap(bill)
-        return vars(bill) | {"billed_tokens": bill.billed_tokens, "cost": budget.cost(bill)}
-
-    method, expected, largest = run_blocking(planned.bills())
-    bills = {"expected": described(expected), "largest": described(largest)}
-    if as_json:
-        show_json({"method": method.name} | bills)
-        return
-    show(f"{method.name}, without retries:")
-    for name, bill in bills.items():
-        cost = "" if bill["cost"] is None else f", cost {bill['cost']:.6g}"
-        show(
-            f"  {name:8} {bill['requests']} requests, {bill['prompt_tokens']} prompt tokens, "
-            f"{bill['generated_tokens']} generated tokens{cost}"
-        )

@@ -3,9 +3,11 @@
 import functools
 import json
 import operator
+import re
 import runpy
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +30,15 @@ def build_scorer(flags: Namespace) -> Scorer | None:
     return functools.reduce(operator.mul, scorers) if scorers else None
 
 
+def split_words(lists: Iterable[str]) -> list[str]:
+    return [word for words in lists for word in re.split(r"[,;]", words) if word.strip()]
+
+
 def _constraints(flags: Namespace) -> list[Scorer]:
     constraints: list[Scorer] = [*map(Regex, flags.regex), *map(_schema, flags.json_schema)]
     for kind, lists in ((Keywords, flags.keywords), (Ban, flags.ban)):
         if lists:
-            constraints.append(kind(word for words in lists for word in words.split(",") if word.strip()))
+            constraints.append(kind(split_words(lists)))
     return constraints
 
 

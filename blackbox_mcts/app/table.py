@@ -1,11 +1,12 @@
-"""Reads users' files of rows: one text a line, CSV, TSV or JSONL."""
+"""Reads users' files of rows: one text a line, CSV, TSV or JSONL. A file is never held in memory whole."""
 
 import csv
-import io
 import json
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from blackbox_mcts.errors import InputError
 
@@ -13,104 +14,138 @@ MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20  # How far down a header is looked for.
 
-Row = dict[str, str]
+Cells = dict[str, Any]  # By the file's own names for its columns.
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
-    """The named columns of each row that is not empty. A plain text file has the first column alone."""
-    text = read_text(path)
+def read_rows(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
+    """The named columns of each row, none of which may be empty."""
+    rows = numbered_rows(path, columns)
+    return [
+        {column: required_text(cells, column, f"line {line} of {path}") for column in columns} for line, cells in rows
+    ]
+
+
+def numbered_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
+    """Each row that is not empty, with its line. A header names `columns`; a plain text file has the first alone."""
     kind = path.suffix.lower()
     if kind in (".jsonl", ".ndjson"):
-        rows = list(_json_rows(path, text, columns))
+        rows = _json_rows(path, columns)
     elif kind in (".csv", ".tsv"):
-        rows = list(_separated_rows(path, text, columns))
+        rows = _separated_rows(path, columns)
     elif len(columns) > 1 or kind in (".json", ".xlsx", ".xls"):
         raise InputError(f"the columns of {path} cannot be read; save it as .csv, .tsv or .jsonl.")
     else:
-        rows = [{columns[0]: line.rstrip()} for line in text.split("\n") if line.strip()]
-    if not rows:
+        rows = ((number, {columns[0]: line.rstrip()}) for number, line in enumerate(_lines(path), 1) if line.strip())
+    if (first := next(rows, None)) is None:
         raise InputError(f"{path} has no rows; add some.")
-    return rows
+    yield first
+    yield from rows
 
 
-def label_of(cell: str) -> str:
+def cell(cells: Mapping[str, Any], column: str) -> Any:
+    """Found in any case. None if it is missing or blank."""
+    value = cells.get(column, next((value for name, value in cells.items() if _fold(name) == _fold(column)), None))
+    return None if isinstance(value, str) and not value.strip() else value
+
+
+def required_text(cells: Mapping[str, Any], column: str, where: str) -> str:
+    if not isinstance(value := cell(cells, column), str | int | float):
+        raise InputError(f"{where} has no text for {column!r}; fill it in, or remove the row.")
+    return str(value)
+
+
+def label_of(text: str) -> str:
     """Labels that differ only in case, spacing, Unicode form or a final full stop are one label."""
-    return " ".join(unicodedata.normalize("NFKC", cell).lower().split()).removesuffix(".") or "."
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split()).removesuffix(".") or "."
 
 
 def read_text(path: Path) -> str:
+    return "".join(_lines(path))
+
+
+def _lines(path: Path) -> Iterator[str]:
     if not path.is_file():
         raise InputError(f"the file {path} does not exist; check the path.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB; split it.")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield from file
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
 
 
-def _json_rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[Row]:
-    for number, line in enumerate(text.split("\n"), 1):
+def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
+    unseen, has_rows = {_fold(column): column for column in columns}, False
+    for number, line in enumerate(_lines(path), 1):
         if not line.strip():
             continue
         try:
-            fields = {_fold(name): value for name, value in json.loads(line).items()}
+            cells = json.loads(line, parse_constant=lambda _: None)  # pandas writes NaN for an empty cell.
+            for name in cells.keys():  # noqa: SIM118  # A list has no keys.
+                unseen.pop(_fold(name), None)
         except (ValueError, AttributeError, RecursionError):
             raise InputError(f"line {number} of {path} is no JSON object; write one object a line.") from None
-        yield _row(path, number, {column: fields.get(_fold(column)) for column in columns})
+        has_rows = True
+        yield number, cells
+    if unseen and has_rows:
+        raise InputError(f"no line of {path} has {next(iter(unseen.values()))!r}; check the column's name.")
 
 
-def _separated_rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[Row]:
+def _separated_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
     csv.field_size_limit(MAX_BYTES)
-    separator, header_row, header = _find_header(path, text, columns)
+    separator, header_line, header = _find_header(path, columns)
+    names = _distinct_names(header)
     # Spreadsheets quote a TSV as they do a CSV, but data sets leave their quotation marks as they are.
-    quote = '"' if separator != "\t" or _is_well_quoted(text) else None
-    reader = csv.reader(io.StringIO(text), delimiter=separator, quotechar=quote, strict=True, skipinitialspace=True)
+    quote = '"' if separator != "\t" or _is_well_quoted(path) else None
+    lines = islice(_lines(path), header_line, None)
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, strict=True, skipinitialspace=True)
     try:
-        for index, cells in enumerate(reader):
-            if index <= header_row or not "".join(cells).strip() or list(map(_fold, cells)) == header:
+        for cells in reader:
+            if not "".join(cells).strip() or list(map(_fold, cells)) == list(map(_fold, header)):
                 continue
             if "".join(cells[len(header) :]).strip():
                 raise InputError(
-                    f"line {reader.line_num} of {path} has more cells than the header; "
+                    f"line {header_line + reader.line_num} of {path} has more cells than the header; "
                     f"put quotation marks around a text that holds {separator!r}."
                 )
-            fields = dict(zip(header, cells, strict=False))
-            yield _row(path, reader.line_num, {column: fields.get(_fold(column)) for column in columns})
+            filled = zip(names, header, [*cells, *[""] * len(header)], strict=False)
+            yield header_line + reader.line_num, {name: text for name, given, text in filled if given or text}
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num} of {path} is badly quoted ({error}); fix its quotes.") from None
+        line = header_line + reader.line_num
+        raise InputError(f"line {line} of {path} is badly quoted ({error}); fix its quotes.") from None
 
 
-def _find_header(path: Path, text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator is the one under which a row names every wanted column."""
-    lines = text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]
+def _find_header(path: Path, columns: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The separator is the one under which a line names every wanted column."""
+    lines = [line.removesuffix("\n") for line in islice(_lines(path), _TITLE_ROWS)] or [""]
     separators = sorted(_SEPARATORS, key=lambda each: each != ("\t" if path.suffix.lower() == ".tsv" else ","))
-    for index, line in enumerate(lines):
+    for number, line in enumerate(lines, 1):
         for separator in separators:
-            header = list(map(_fold, next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
-            if all(_fold(column) in header for column in columns):
-                if twice := [column for column in columns if header.count(_fold(column)) > 1]:
+            header = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            folded = list(map(_fold, header))
+            if all(_fold(column) in folded for column in columns):
+                if twice := [column for column in columns if folded.count(_fold(column)) > 1]:
                     raise InputError(f"{path} has two columns named {twice[0]!r}; rename one.")
-                return separator, index, header
+                return separator, number, header
     raise InputError(
         f"{path} has no header with {' and '.join(map(repr, columns))}; it starts with {lines[0][:100]!r}. "
         "Add a header, or name its columns with the flags."
     )
 
 
-def _is_well_quoted(text: str) -> bool:
+def _distinct_names(header: list[str]) -> list[str]:
+    """A column with no name, or with an earlier one's, is named after its place, so that it is not lost."""
+    first = {name: at for at, name in reversed(list(enumerate(header)))}
+    return [name if name and first[name] == at else f"{name or 'column'} {at + 1}" for at, name in enumerate(header)]
+
+
+def _is_well_quoted(path: Path) -> bool:
     try:
-        return all(True for _ in csv.reader(io.StringIO(text), delimiter="\t", strict=True))
+        return all(True for _ in csv.reader(_lines(path), delimiter="\t", strict=True))
     except csv.Error:
         return False
 
 
-def _row(path: Path, line: int, values: dict[str, object]) -> Row:
-    for column, value in values.items():
-        if not isinstance(value, str | int | float) or not str(value).strip():
-            raise InputError(f"line {line} of {path} has no text for {column!r}; fill it in, or remove the row.")
-    return {column: str(value) for column, value in values.items()}
-
-
-def _fold(name: str) -> str:
-    return name.strip().casefold()
+def _fold(name: object) -> str:
+    return str(name).strip().casefold()

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_REMEMBERED_NOTICES = 100
 
 
 def harmless(text: str) -> str:
@@ -38,5 +39,5 @@ class Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._shown:
-            self._shown.add(message)
+            self._shown = {message} | (self._shown if len(self._shown) < _REMEMBERED_NOTICES else set())
             tell(message)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from blackbox_mcts.errors import BudgetError, InputError, require_between, require_count
 
@@ -97,11 +98,21 @@ class Charge:
     started: float
 
 
+class Account(Protocol):
+    """What many generations spend together."""
+
+    def hold(self, most: Bill) -> None:
+        """Called before an attempt is sent. It raises to end the generation."""
+
+    def release(self, unused: Bill) -> None: ...
+
+
 class Meter:
     """One generation's account. Each attempt is charged its worst case before it is sent, and settled afterwards."""
 
-    def __init__(self, budget: Budget | None = None) -> None:
+    def __init__(self, budget: Budget | None = None, account: Account | None = None) -> None:
         self.budget = budget or Budget()
+        self._account = account
         self.spent = Bill()
         self.round_trips = 0  # The longest chain of requests that waited for one another.
         self.reserve = Bill()  # Kept back to finish a text.
@@ -127,13 +138,15 @@ class Meter:
             raise self.failure
         if not self.affords(most):
             raise BudgetError("the budget does not cover another request; raise it.")
+        if self._account:
+            self._account.hold(most)
         self._committed += most
         self.spent += Bill(requests=most.requests, prefixes=most.prefixes)
         return Charge(most=most, round_trip=self.round_trips + 1, started=time.monotonic())
 
     def refund(self, charge: Charge) -> None:
         """For an attempt that never reached the server."""
-        self._committed -= charge.most
+        self._release(charge.most)
         self.spent -= Bill(requests=charge.most.requests, prefixes=charge.most.prefixes)
 
     def settle(self, charge: Charge, *, prompt_tokens: int, generated_tokens: int, certain: bool = True) -> None:
@@ -142,7 +155,12 @@ class Meter:
         self.spent += replace(actual, requests=0, prefixes=0)
         self.round_trips = max(self.round_trips, charge.round_trip)
         if certain:
-            self._committed += actual - charge.most
+            self._release(charge.most - actual)
         if generated_tokens:
             # Rough, and on the slow side: a reply's rows run side by side, and a span has about four tokens.
             self._seconds_per_token = (time.monotonic() - charge.started) / min(generated_tokens, 4)
+
+    def _release(self, unused: Bill) -> None:
+        self._committed -= unused
+        if self._account and unused != Bill():
+            self._account.release(unused)

@@ -34,6 +34,10 @@ class Product(Scorer):
     def name(self) -> str:
         return " * ".join(scorer.name + (f" ** {weight:g}" if weight != 1 else "") for scorer, weight in self.terms)
 
+    @property
+    def identity(self) -> str:
+        return " * ".join(f"{scorer.identity} ** {weight:g}" for scorer, weight in self.terms)
+
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         columns = await gather(scores_from(scorer, candidates) for scorer, _ in self.terms)
         weights = [weight for _, weight in self.terms]
@@ -62,6 +66,10 @@ class Complement(Scorer):
     @property
     def name(self) -> str:
         return f"~({self._scorer.name})"
+
+    @property
+    def identity(self) -> str:
+        return f"~({self._scorer.identity})"
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         return [None if score is None else 1 - score for score in await scores_from(self._scorer, candidates)]

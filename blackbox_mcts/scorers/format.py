@@ -16,6 +16,8 @@ _SUGGESTIONS = 12
 class Format(Scorer):
     """A hard constraint on the whole continuation."""
 
+    _match_seconds = 1.0  # The time limit for one match of a pattern.
+
     def __init__(self) -> None:
         # The search for an ending asks about the same texts from each of its starting points.
         self._steps_after = functools.lru_cache(4096)(self._next_steps)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from os.path import commonpath
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from blackbox_mcts.errors import InputError
+from blackbox_mcts.errors import InputError, ScorerError
 from blackbox_mcts.scorers.format import Format
+from blackbox_mcts.scorers.pattern import Regex
 
 if TYPE_CHECKING:
     import llguidance
@@ -43,7 +44,9 @@ class JsonSchema(Format):
             reason = self._matcher.get_error().splitlines()[0][:200]
             raise InputError(f"the schema is not supported ({reason}); take that part out, and check it with hard().")
         # An empty registry, so that a `$ref` is never fetched.
-        self._validator = checker(schema, registry=referencing.Registry(), format_checker=checker.FORMAT_CHECKER)
+        timed = jsonschema.validators.extend(checker, {"pattern": self._check_pattern})  # type: ignore[no-untyped-call]
+        self._validator = timed(schema, registry=referencing.Registry(), format_checker=checker.FORMAT_CHECKER)
+        self._written = written
         self._consumed = b""
         self._lock = threading.Lock()
 
@@ -51,11 +54,24 @@ class JsonSchema(Format):
     def name(self) -> str:
         return "json-schema"
 
+    @property
+    def identity(self) -> str:
+        return f"json-schema {self._written}"
+
     def _accepts(self, text: str) -> bool:
         try:
-            return self._validator.is_valid(json.loads(text, parse_constant=_refuse))
+            return bool(self._validator.is_valid(json.loads(text, parse_constant=_refuse)))
         except (ValueError, RecursionError):
             return False
+        except TimeoutError:
+            raise ScorerError("a pattern in the schema passed its time limit; rewrite its nested repetition.") from None
+
+    def _check_pattern(self, _: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
+        """jsonschema's own check has no time limit."""
+        import jsonschema
+
+        if isinstance(value, str) and not Regex(pattern)._pattern.search(value, timeout=self._match_seconds):
+            yield jsonschema.ValidationError("no match")
 
     def _may_start_with(self, text: str) -> bool:
         with self._lock:

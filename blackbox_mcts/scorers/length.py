@@ -19,6 +19,10 @@ class Length(Scorer):
     def name(self) -> str:
         return "length"
 
+    @property
+    def identity(self) -> str:
+        return f"length {self._least} {self._most}"
+
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
         return [self._score(candidate) for candidate in candidates]
 

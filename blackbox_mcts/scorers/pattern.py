@@ -9,8 +9,8 @@ import regex
 from blackbox_mcts.errors import InputError, ScorerError
 from blackbox_mcts.scorers.format import Format
 
-TIME_LIMIT = 1.0  # Seconds for one match.
 MAX_PATTERN_CHARACTERS = 100_000
+_LARGEST_UNROLLED = 200_000
 
 _CHARACTER_SET = regex.compile(r"\\[pPN]\{[^}]*\}|\\u\w{4}|\\U\w{8}|\\x\w{2}|\[\^?\]?(?:\\.|[^\]\\])*\]")
 _SYNTAX = regex.compile(
@@ -26,6 +26,8 @@ class Regex(Format):
         super().__init__()
         if not isinstance(pattern, str) or len(pattern) > MAX_PATTERN_CHARACTERS:
             raise InputError(f"a pattern is a string of at most {MAX_PATTERN_CHARACTERS:,} characters; pass one.")
+        if unrolled_size(pattern) > _LARGEST_UNROLLED:
+            raise InputError(f"the pattern {pattern[:100]!r} needs too long a text; lower its counts.")
         try:
             self._pattern = regex.compile(pattern)
         except (regex.error, RecursionError, OverflowError) as error:
@@ -34,6 +36,10 @@ class Regex(Format):
     @property
     def name(self) -> str:
         return "regex"
+
+    @property
+    def identity(self) -> str:
+        return f"regex {self._pattern.pattern}"
 
     def _accepts(self, text: str) -> bool:
         return self._matches(text, partial=False)
@@ -47,10 +53,10 @@ class Regex(Format):
     def _matches(self, text: str, *, partial: bool) -> bool:
         forms = dict.fromkeys([text, text.removeprefix(" ")])
         try:
-            return any(self._pattern.fullmatch(form, partial=partial, timeout=TIME_LIMIT) for form in forms)
+            return any(self._pattern.fullmatch(form, partial=partial, timeout=self._match_seconds) for form in forms)
         except TimeoutError:
             raise ScorerError(
-                f"the pattern passed its time limit of {TIME_LIMIT:g} s on one text; rewrite its nested repetition."
+                f"the pattern passed its time limit of {self._match_seconds:g} s on one text; rewrite its nested repetition."
             ) from None
 
     @functools.cached_property
@@ -61,6 +67,20 @@ class Regex(Format):
         examples = [example for each in dict.fromkeys(_CHARACTER_SET.findall(source)) for example in _examples(each)]
         characters = [*"1234567890", *string.ascii_letters, *string.punctuation, *source, *examples, *" \n\t"]
         return list(dict.fromkeys([*(word for word in words if len(word) > 1), *characters]))
+
+
+def unrolled_size(pattern: str) -> int:
+    """Roughly. The `regex` package writes out each counted repeat, so `(a{9999}){9999}` would fill the memory."""
+    sizes, last = [0], 0  # Of each open group, and of what a count would repeat.
+    for part in regex.finditer(_CHARACTER_SET.pattern + r"|\\.|\{\s*(\d+)[\d,\s]*\}|.", pattern, regex.DOTALL):
+        if part[0] == "(":
+            sizes.append(0)
+            continue
+        last = sizes.pop() if part[0] == ")" and len(sizes) > 1 else last * int(part[1][:12]) if part[1] else 1
+        sizes[-1] += last
+        if last > _LARGEST_UNROLLED:
+            break
+    return sum(sizes)
 
 
 def _examples(character_set: str) -> list[str]:

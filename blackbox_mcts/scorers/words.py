@@ -28,6 +28,10 @@ class _Words(Scorer):
     def name(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def identity(self) -> str:
+        return f"{self.name} {self.words}"
+
 
 class Keywords(_Words):
     """Every word must appear in the continuation. The text does not end while one is owed."""

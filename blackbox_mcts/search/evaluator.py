@@ -16,7 +16,7 @@ class Evaluator:
         self.panel = panel
         self.rules = rules
         self.repetition = Repetition()
-        self.grower = Grower(model, rules, self.repetition)
+        self.grower = Grower(model, rules, self.repetition, panel.trace)
         self.lead = Rating(prefix=Prefix())
         self.committed = Prefix()
         self.may_commit = not rules.constraints  # A constraint can force the search back to the very start.

@@ -13,6 +13,7 @@ from blackbox_mcts.scorers.guard import blaming
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.prefix import Prefix, Rules
 from blackbox_mcts.search.repetition import Repetition
+from blackbox_mcts.search.trace import Trace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,8 @@ class _Walk:
 
 
 class Grower:
-    def __init__(self, model: Model, rules: Rules, repetition: Repetition) -> None:
+    def __init__(self, model: Model, rules: Rules, repetition: Repetition, trace: Trace) -> None:
+        self._trace = trace
         self._model = model
         self._rules = rules
         self._repetition = repetition
@@ -85,6 +87,7 @@ class Grower:
             for token, prior in by_likelihood(top.logprobs if priors is None else priors)
             if (token.data or token.eos) and (longer := self._rules.extend(prefix, token, top.logprobs[token]))
         ]
+        self._trace.prune_unless(prefix, top, (move.to.token for move in moves))
         fresh = [move for move in moves if not self._repetition.ends_in_repeat(move.to, within_text=forbid_repeats)]
         if not any(
             move.to.text != prefix.text or move.to.finish for move in moves
@@ -153,6 +156,7 @@ class Grower:
                 forks += [Fork(prefix=prefix, top=step.top)] if step.top else []
             longer = self._rules.extend(prefix, step.token, step.logprob)
             if longer is None or self._repetition.ends_in_repeat(longer, within_text=style.forbid_repeats):
+                self._trace.prune(prefix, step.token, "breaks a rule" if longer is None else "repeats")
                 return fork
             prefix = longer
             if prefix.finish:

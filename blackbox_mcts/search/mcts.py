@@ -201,6 +201,7 @@ class SpanSearch:
         child.estimate, child.depth = child.value, depth
         child.parent.children.append(child)
         self._nodes[child.rating.prefix.digest] = child
+        self._evaluator.panel.trace.watch(child.rating.prefix, lambda: (1 + child.samples, child.estimate))
         if not child.rating.prefix.finish:
             self._by_depth[depth].append(child)
         else:

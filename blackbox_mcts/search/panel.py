@@ -13,6 +13,7 @@ from blackbox_mcts.scorer import Candidate, Scorer, Verdict
 from blackbox_mcts.scorers.combination import Term, weighted_product
 from blackbox_mcts.scorers.guard import scores_from, verdict_from
 from blackbox_mcts.search.prefix import Prefix, Rules
+from blackbox_mcts.search.trace import Trace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,8 @@ class Rating:
 
 
 class Panel:
-    def __init__(self, terms: Sequence[Term], rules: Rules, min_score: float) -> None:
+    def __init__(self, terms: Sequence[Term], rules: Rules, min_score: float, trace: Trace) -> None:
+        self.trace = trace
         self._terms = terms
         self._rules = rules
         self._min_score = min_score
@@ -73,6 +75,15 @@ class Panel:
         return any(self._soft)
 
     async def rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
+        ratings = await self._rate(prefixes)
+        self.trace.note(ratings)
+        return ratings
+
+    async def score_quietly(self, prefixes: Sequence[Prefix]) -> list[float | None]:
+        """For prefixes that are no part of the search."""
+        return [rating.score for rating in await self._rate(prefixes)]
+
+    async def _rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
         candidates = [self._rules.candidate(prefix) for prefix in prefixes]
         columns = await gather(memo.scores(candidates) for memo in self._memos)
         return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal
 
 from blackbox_mcts.errors import require_between, require_choice, require_count
@@ -207,6 +208,7 @@ class TokenSearch:
         ratings = await self._evaluator.panel.rate([leaf.prefix for leaf in leaves])
         for leaf, rating in zip(leaves, ratings, strict=True):
             leaf.rating = rating
+            self._evaluator.panel.trace.watch(leaf.prefix, partial(leaf.figures, self._settings.backup))
         if self._settings.rollout:
             ratings = await gather(map(self._roll_out, ratings))
         return [math.exp(rating.log_value(self._settings.alpha)) for rating in ratings]

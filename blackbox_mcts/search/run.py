@@ -11,7 +11,7 @@ from dataclasses import replace
 from blackbox_mcts.errors import BlackboxError, InputError, ProviderError
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
 from blackbox_mcts.result import Progress, Result, Usage
-from blackbox_mcts.runtime.budget import Bill, Meter
+from blackbox_mcts.runtime.budget import Account, Bill, Meter
 from blackbox_mcts.runtime.cache import Cached
 from blackbox_mcts.runtime.metered import Metered
 from blackbox_mcts.runtime.seeds import derive_seed
@@ -28,6 +28,7 @@ from blackbox_mcts.search.panel import Panel, Rating
 from blackbox_mcts.search.prefix import Rules
 from blackbox_mcts.search.rerank import Rerank
 from blackbox_mcts.search.rescue import rescue
+from blackbox_mcts.search.trace import NoTrace, Trace
 
 _ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
 
@@ -42,6 +43,9 @@ class Run:
         scorer: ScorerLike | None,
         job: Job,
         on_progress: Callable[[Progress], object] | None = None,
+        *,
+        account: Account | None = None,
+        trace: Trace | None = None,
     ) -> None:
         self._prompt = checked_prompt(prompt)
         self._provider = checked_provider(provider)
@@ -50,7 +54,8 @@ class Run:
         self._job = job
         self._on_progress = on_progress
         self._seed = secrets.randbits(31) if job.seed is None else job.seed
-        self._meter = Meter(job.budget)
+        self._meter = Meter(job.budget, account)
+        self._trace = trace or NoTrace()
         self._method = job.method or MCTS(fallback=True)
         self._may_fall_back = isinstance(self._method, MCTS) and self._method.fallback
         self._chosen: list[Rating] = []
@@ -69,7 +74,9 @@ class Run:
             raise ProviderError(f"the model did not answer within {seconds:g} s; raise max_seconds.") from None
         try:
             await self._search_in_time(evaluator)
-            return self._report(evaluator)
+            result = self._report(evaluator)
+            await self._trace.finish(self._chosen, evaluator.panel.score_quietly)
+            return result
         except BlackboxError as error:
             if isinstance(error, ProviderError) and await self._stopped_continuing(evaluator):
                 return await self.result()
@@ -113,7 +120,7 @@ class Run:
         if self._job.cache is not None:
             billed = Cached(billed, abilities.identity, self._job.cache)
         model = Model(billed, self._provider, abilities, root)
-        panel = Panel(self._terms, rules, self._job.min_score)
+        panel = Panel(self._terms, rules, self._job.min_score, self._trace)
         evaluator: Evaluator = Evaluator(model, panel, rules, lambda: self._publish(evaluator))
         evaluator.may_commit &= self._job.n == 1
         return evaluator

@@ -27,6 +27,9 @@ class Node:
             return self.best
         return self.total / self.values if self.values else 0.0
 
+    def figures(self, backup: str) -> tuple[int, float]:
+        return self.visits, self.value(backup)
+
     def path_up_to(self, root: Node) -> Iterator[Node]:
         """This node and its ancestors, down to the depth of `root`."""
         node: Node | None = self

@@ -1,10 +1,11 @@
 """Soft scorers that ask a transformers model."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from blackbox_mcts import Candidate, InputError, Scorer
 from blackbox_mcts.errors import require_between, require_choice
@@ -30,6 +31,10 @@ class _ModelScorer(Scorer):
         self._model = (Embedder if self._embeds else TextModel)(model, tokenizer, device=device, dtype=dtype)
         self._reads = reads
 
+    @property
+    def identity(self) -> str:
+        return f"{self.name} {self._model.name} {self._reads}"
+
     def reread(self, candidate: Candidate, /) -> Candidate | None:
         """The continuation alone: a prompt that leans the other way drowns out its first steps."""
         return replace(candidate, prompt="") if self._text(candidate) != candidate.text else None
@@ -43,14 +48,14 @@ class ClassifierScorer(_ModelScorer):
 
     Args:
         model: A name on huggingface.co, a folder, or a loaded model together with `tokenizer`.
-        label: Found by name, in any case. A model with one output, such as a reward model, needs none.
+        label: Found by name, in any case, or by index. A model with one output, such as a reward model, needs none.
         reads: "whole" is prompt and continuation, or the reply alone in a chat. Long input is cut from the left.
     """
 
     def __init__(
         self,
         model: "str | PathLike[str] | PreTrainedModel" = DEFAULT_CLASSIFIER,
-        label: str | None = None,
+        label: str | int | None = None,
         *,
         reads: Reads = "whole",
         tokenizer: Any = None,
@@ -61,7 +66,13 @@ class ClassifierScorer(_ModelScorer):
         labels = self._model.labels
         if label is None and len(labels) > 1:
             raise InputError(f"{self._model.name} needs a label to aim for; pass one of {', '.join(labels)}.")
-        self._index = 0 if label is None else self._model.find_label(label)
+        self._index = self._model.find_label(0 if label is None else label)
+
+    def for_label(self, label: str | int) -> Self:
+        """A scorer for another label, on the same loaded model."""
+        other = copy.copy(self)
+        other._index = self._model.find_label(label)
+        return other
 
     @property
     def labels(self) -> Sequence[str]:

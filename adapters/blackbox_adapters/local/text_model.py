@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from blackbox_adapters.local.loading import Halving, context_of, load_for_inference, running
-from blackbox_mcts.errors import InputError
+from blackbox_mcts.errors import InputError, require_count
 from blackbox_mcts.runtime.batching import Batcher
 from blackbox_mcts.runtime.tasks import gather
 
@@ -42,7 +42,10 @@ class TextModel:
         self.labels = [config.id2label[index] for index in range(config.num_labels)]
         self.independent_labels = config.num_labels == 1 or config.problem_type == "multi_label_classification"
 
-    def find_label(self, label: str) -> int:
+    def find_label(self, label: str | int) -> int:
+        if isinstance(label, int):
+            require_count("label", label, least=0, most=len(self.labels) - 1)
+            return label
         if label in self.labels:
             return self.labels.index(label)
         folded = [known.casefold() for known in self.labels]

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from blackbox_mcts.app.stored_settings import agree_on_settings
 from blackbox_mcts.errors import InputError
 
 FORMAT_VERSION = 1
@@ -17,7 +18,7 @@ class Store:
 
     def __init__(self, folder: Path, settings: Record) -> None:
         self.folder = folder
-        self._agree(json.loads(json.dumps(settings)))
+        self._agree(settings)
         self.texts = self._load("texts.jsonl")
         self.measures = self._load("measures.jsonl")
 
@@ -29,23 +30,10 @@ class Store:
 
     def _agree(self, settings: Record) -> None:
         file = self.folder / "settings.json"
-        if not file.exists():
-            if self.folder.exists() and any(self.folder.iterdir()):
-                raise InputError(f"{self.folder} holds other files; pass a new or empty folder as --out.")
-            self.folder.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps({"format": FORMAT_VERSION, "settings": settings}, indent=1), encoding="utf-8")
-        try:
-            stored = json.loads(file.read_bytes())
-            version, old = int(stored["format"]), dict(stored["settings"])
-        except (ValueError, LookupError, TypeError):
-            raise InputError(f"{file} is not an evaluation's; pass another folder as --out.") from None
-        if version > FORMAT_VERSION:
-            raise InputError(f"{self.folder} is from a later release; upgrade, or pass another folder as --out.")
-        if changed := sorted(name for name in {*old, *settings} if old.get(name) != settings.get(name)):
-            raise InputError(
-                f"{self.folder} was made with other settings ({', '.join(changed)}); "
-                "restore them, or pass another folder as --out."
-            )
+        if not file.exists() and self.folder.exists() and any(self.folder.iterdir()):
+            raise InputError(f"{self.folder} holds other files; pass a new or empty folder as --out.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        agree_on_settings(file, FORMAT_VERSION, settings, self.folder)
 
     def _load(self, name: str) -> dict[Key, Record]:
         file = self.folder / name

@@ -1,0 +1,35 @@
+"""How a `Result` shows itself in a notebook. It has no script, since notebooks strip those."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from blackbox_mcts.result import Completion, Result
+
+_PROMPT_SHOWN = 300  # Characters.
+_PLAIN = "tex2jax_ignore mathjax_ignore"  # Or text between two dollar signs would be set as a formula.
+
+
+def summary_html(result: Result) -> str:
+    prompt = result.prompt if isinstance(result.prompt, str) else result.prompt[-1]["content"] + "\n"
+    prompt = prompt if len(prompt) <= _PROMPT_SHOWN else "…" + prompt[-_PROMPT_SHOWN:]
+    usage = result.usage
+    cost = "" if usage.cost is None else f", cost {usage.cost:.6g}"
+    bill = f"{usage.requests} requests, {usage.billed_tokens:.0f} billed tokens{cost}, {usage.seconds:.1f} s"
+    texts = "".join(_text(prompt, completion) for completion in (result, *result.alternatives))
+    return f'<div class="{_PLAIN}">{texts}<small style="opacity:.7">{result.method}, seed {result.seed}: {bill}</small></div>'
+
+
+def _text(prompt: str, completion: Completion) -> str:
+    colour, verdict = ("#2e8b57", "satisfied") if completion.satisfied else ("#c9772b", "not satisfied")
+    scores = "".join(
+        f" · {escape(each.name)} {'' if each.score is None else f'{each.score:.3f}'} {each.verdict}"
+        for each in completion.scores
+    )
+    return (
+        f'<div style="border-left:4px solid {colour};padding:.2em .8em;margin:.4em 0">'
+        f'<div style="white-space:pre-wrap"><span style="opacity:.6">{escape(prompt)}</span>'
+        f"<b>{escape(completion.text)}</b></div><small>{verdict}{scores}</small></div>"
+    )
