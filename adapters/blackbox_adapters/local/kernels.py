@@ -17,6 +17,12 @@ _READ_THE_FIRST_TOKEN = ("Bert", "DistilBert", "Roberta", "XLMRoberta", "Camembe
 
 
 def has_fast_bfloat16() -> bool:
+    """Without AMX, Intel's bfloat16 instructions are slower than float32. AMD's are quicker."""
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and not has["cpu_name"].startswith("Intel")))
+
+
+def _has_bfloat16() -> bool:
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
@@ -45,7 +51,7 @@ def _pack(layer: Any, *, in_float16: bool) -> None:
     if in_float16:
         halved = torch.ops.quantized.linear_prepack_fp16(weight, bias)
         layer.forward = lambda states: torch.ops.quantized.linear_dynamic_fp16(states, halved)
-    elif weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and has_fast_bfloat16()):
+    elif weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and _has_bfloat16()):
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
         layer.forward = lambda states: torch.ops.mkldnn._linear_pointwise(states, packed, bias, "none", [], "")
 
