@@ -3,6 +3,7 @@
 from blackbox_mcts.app.batch.api import agenerate_batch, generate_batch
 from blackbox_mcts.app.batch.runner import BatchSummary
 from blackbox_mcts.errors import BlackboxError, InputError, PrefixError, ProviderError, ScorerError
+from blackbox_mcts.gedi import GeDiProvider
 from blackbox_mcts.generation import agenerate, astream, generate
 from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.result import Progress, Result, Usage
@@ -26,6 +27,7 @@ __all__ = [
     "Budget",
     "Candidate",
     "Capabilities",
+    "GeDiProvider",
     "InputError",
     "JsonSchema",
     "Keywords",
