@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -58,7 +59,8 @@ class Result(Completion):
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return {"prompt": self.prompt} | asdict(self)
+        plain: dict[str, Any] = json.loads(json.dumps({"prompt": self.prompt} | asdict(self)))
+        return plain
 
     def _repr_html_(self) -> str:
         return summary_html(self)

@@ -60,8 +60,8 @@ def cli(capsys):
     return run
 
 
-@pytest.fixture
-def toy_scorer_flag(tmp_path):
-    file = tmp_path / "mine.py"
+@pytest.fixture(scope="session")
+def toy_scorer_flag(tmp_path_factory):
+    file = tmp_path_factory.mktemp("scorer") / "mine.py"
     file.write_text("def lamps(text):\n    return 1 - 0.4 ** text.count('lamp')\n")
     return f"--scorer={file}:lamps"

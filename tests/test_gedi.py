@@ -34,7 +34,9 @@ async def test_the_posterior_is_a_softmax_of_mean_log_likelihoods():
     assert {token.text: value for token, value in top.logprobs.items()} == pytest.approx(logs(expected))
 
 
-@pytest.mark.parametrize(("label", "weight", "text"), [("glad", 30, " sun"), ("grim", 30, " rain"), ("glad", 0, " rain")])
+@pytest.mark.parametrize(
+    ("label", "weight", "text"), [("glad", 30, " sun"), ("grim", 30, " rain"), ("glad", 0, " rain")]
+)
 def test_it_tilts_towards_the_label(label, weight, text):
     provider, base, conditional = toy(label, weight=weight)
     result = generate("A", provider, method=Sample(temperature=0), max_tokens=3)

@@ -35,10 +35,10 @@ from fakes import METHODS, Table, each_method, toy_logprobs, toy_score
 def test_the_export_lists():
     adapters = "ClassifierScorer RemoteProvider TopicScorer TransformersProvider ZeroShotScorer"
     assert sorted(blackbox_adapters.__all__) == adapters.split()
-    expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities InputError JsonSchema Keywords Length 
-    LogitProvider MCTS Meter PPLMCTS PrefixError Progress ProviderError Query Regex Rerank Result Sample Sampling Scorer 
-    ScorerError Span Step Token TopTokens Usage Verdict agenerate agenerate_batch astream generate generate_batch
-    hard when_finished"""
+    expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities GeDiProvider InputError JsonSchema
+    Keywords Length LogitProvider MCTS Meter PPLMCTS PrefixError Progress ProviderError Query Regex Rerank Result Sample
+    Sampling Scorer ScorerError Span Step Token TopTokens Usage Verdict agenerate agenerate_batch astream generate
+    generate_batch hard when_finished"""
     assert sorted(blackbox_mcts.__all__) == expected.split()
 
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from blackbox_adapters.local.loading import load
+from blackbox_adapters.local.loading import load, mixed_precision
 from corpus import code_of
 
 BATCH = 16
@@ -54,7 +54,11 @@ def tune(model, tokenizer, texts, size, *, coded=False, against=()):
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, len(batches) // 20, len(batches))
     model.train()
     for batch in tqdm(batches, desc="tuning", leave=False, disable=None):
-        rows = [(code_of(label) if coded else "", each.text) for each in batch for label in _classes(each, against, size, rng)]
+        rows = [
+            (code_of(label) if coded else "", each.text)
+            for each in batch
+            for label in _classes(each, against, size, rng)
+        ]
         sums, counts = (part.view(len(batch), -1) for part in _log_likelihoods(model, tokenizer, rows, size))
         loss = -sums[:, 0].sum() / counts[:, 0].sum()
         if against:
@@ -95,5 +99,10 @@ def _log_likelihoods(model, tokenizer, rows, size):
         sequences.append(lead + body)
         counted.append([0] * len(lead) + [1] * len(body))
     ids, mask = padded(sequences, model.device), padded(counted, model.device)[:, 1:]
-    logprobs = model(ids[:, :-1], use_cache=False).logits.log_softmax(-1).gather(2, ids[:, 1:, None])[..., 0]
+    with mixed_precision(model):
+        states = model.base_model(ids[:, :-1], use_cache=False).last_hidden_state
+        # GPT-2's logits lie near -100, too far out for bfloat16. The part that they share changes no probability.
+        head = model.get_output_embeddings().weight
+        logits = torch.nn.functional.linear(states, head - head.mean(0))
+    logprobs = logits.float().log_softmax(-1).gather(2, ids[:, 1:, None])[..., 0]
     return (logprobs * mask).sum(1), mask.sum(1)

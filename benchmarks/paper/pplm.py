@@ -78,7 +78,9 @@ class PPLM:
             values, choices = (MOVED_SHARE * steered + (1 - MOVED_SHARE) * plain).topk(TOP_K)
             for row, own, weights in zip(rows, choices.tolist(), values.softmax(-1).tolist(), strict=True):
                 texts[row].append(self.vocabulary.token(rngs[row].choices(own, weights)[0]))
-            live = [at for at, row in enumerate(rows) if not texts[row][-1].eos and len(texts[row]) < orders[row].length]
+            live = [
+                at for at, row in enumerate(rows) if not texts[row][-1].eos and len(texts[row]) < orders[row].length
+            ]
             rows, targets, hidden_sum = [rows[at] for at in live], targets[live], (hidden_sum + states[:, 0])[live]
             moved, unmoved = ([layer[:, live] for layer in past] for past in (moved, unmoved))
             last = embed(ids.new_tensor([texts[row][-1].id for row in rows]).view(-1, 1))

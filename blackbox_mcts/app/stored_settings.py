@@ -28,6 +28,5 @@ def agree_on_settings(file: Path, version: int, settings: dict[str, Any], result
         unfinished.replace(file)
     old, new = stored_settings(file, version), json.loads(json.dumps(settings))
     if changed := sorted(name for name in {*old, *new} if old.get(name) != new.get(name)):
-        raise InputError(
-            f"{results} was made with other settings ({', '.join(changed)}); restore them, or pass another place as --out."
-        )
+        names = ", ".join(changed)
+        raise InputError(f"{results} was made with other settings ({names}); restore them, or pass another --out.")

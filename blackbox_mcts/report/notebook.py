@@ -19,7 +19,8 @@ def summary_html(result: Result) -> str:
     cost = "" if usage.cost is None else f", cost {usage.cost:.6g}"
     bill = f"{usage.requests} requests, {usage.billed_tokens:.0f} billed tokens{cost}, {usage.seconds:.1f} s"
     texts = "".join(_text(prompt, completion) for completion in (result, *result.alternatives))
-    return f'<div class="{_PLAIN}">{texts}<small style="opacity:.7">{result.method}, seed {result.seed}: {bill}</small></div>'
+    footer = f'<small style="opacity:.7">{result.method}, seed {result.seed}: {bill}</small>'
+    return f'<div class="{_PLAIN}">{texts}{footer}</div>'
 
 
 def _text(prompt: str, completion: Completion) -> str:

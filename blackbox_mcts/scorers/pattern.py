@@ -55,8 +55,9 @@ class Regex(Format):
         try:
             return any(self._pattern.fullmatch(form, partial=partial, timeout=self._match_seconds) for form in forms)
         except TimeoutError:
+            limit = f"{self._match_seconds:g} s"
             raise ScorerError(
-                f"the pattern passed its time limit of {self._match_seconds:g} s on one text; rewrite its nested repetition."
+                f"the pattern passed its time limit of {limit} on one text; rewrite its nested repetition."
             ) from None
 
     @functools.cached_property

@@ -67,6 +67,12 @@ def running(model: Any) -> Iterator[None]:
         yield
 
 
+def mixed_precision(model: Any) -> torch.autocast:
+    """For training: the weights stay in float32, and the arithmetic is in bfloat16 where that is quicker."""
+    quicker = _choose_dtype("auto", str(model.device)) == "bfloat16"
+    return torch.autocast(model.device.type, torch.bfloat16, enabled=quicker)
+
+
 class Halving(Generic[Item, Answer]):
     """Runs a batch in parts, and halves their size for good whenever the device's memory runs out."""
 

@@ -11,7 +11,7 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from blackbox_adapters.local.loading import context_of, load
+from blackbox_adapters.local.loading import context_of, load, mixed_precision
 
 FORMAT_VERSION = 1
 
@@ -135,4 +135,6 @@ class Trainer:
     def _logits_and_labels(self, batch: list[Example]) -> tuple[Any, torch.Tensor]:
         device = self._model.device
         encoded = self._tokenizer([text for text, _ in batch], padding=True, return_tensors="pt").to(device)
-        return self._model(**encoded).logits, torch.tensor([label for _, label in batch], device=device)
+        with mixed_precision(self._model):
+            logits = self._model(**encoded).logits
+        return logits.float(), torch.tensor([label for _, label in batch], device=device)

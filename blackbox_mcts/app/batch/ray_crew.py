@@ -6,6 +6,7 @@ import math
 import os
 from argparse import Namespace
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,8 @@ class RayCrew:
         self._loads[actor] += 1
         try:
             with self._translating():
-                return await asyncio.wrap_future(actor.perform.remote(cells, seed, self._ledger).future())
+                call: Future[Outcome] = actor.perform.remote(cells, seed, self._ledger).future()
+                return await asyncio.wrap_future(call)
         except BlackboxError as error:
             return Outcome(record={"error": str(error)}, blames_the_model=True)
         finally:
@@ -147,6 +149,8 @@ class _DistantLedger:
 
 
 def _connect(address: str) -> Any:
+    from unittest import mock  # Imported here, because it would slow down every batch.
+
     is_local = address == "local"
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if is_local:
@@ -157,9 +161,11 @@ def _connect(address: str) -> Any:
         import ray
     except ImportError:
         raise InputError("--ray needs Ray; install this package with its extra, as in pip install '.[ray]'.") from None
-    own = {"include_dashboard": False, "object_store_memory": 2**28} if is_local else {}
+    own: Any = {"include_dashboard": False, "object_store_memory": 2**28} if is_local else {}
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        # Even with the dashboard and the statistics off, this part of Ray calls the clouds' metadata addresses.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise BlackboxError(f"cannot reach Ray at {address} ({describe(error)}); check the address.") from None
     return ray

@@ -1,0 +1,27 @@
+"""The command line as a process of its own, for tests that kill it or call it."""
+
+import contextlib
+import subprocess
+import sys
+import time
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
+    command = [sys.executable, "-m", "blackbox_mcts", *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
+
+
+def lines_in(file):
+    return file.read_bytes().count(b"\n") if file.exists() else 0

@@ -1,0 +1,96 @@
+"""The report, in a real Chromium."""
+
+import contextlib
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from blackbox_mcts import PPLMCTS, Ban, InputError, generate
+from fake_server import FakeServer
+from fakes import Script, Table, each_method, toy_score
+
+MARKUP = "</script><img src=x>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        with contextlib.closing(playwright.chromium.launch(executable_path=program)) as browser:
+            yield browser
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
+def page(browser, file):
+    """Offline. A test fails if its page has an error or asks for anything but itself."""
+    with browser.new_context(offline=True) as context:
+        page, problems = context.new_page(), []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url == file.as_uri() or problems.append(request.url))
+        yield page
+    assert problems == []
+
+
+@each_method
+def test_it_shows_the_winner_its_line_its_scores_and_the_bill(page, file, method):
+    result = generate("red", Table(), toy_score, method=method, max_tokens=6, seed=0, report=file)
+    page.goto(file.as_uri())
+    assert page.locator("#winner b").text_content() == result.text
+    assert "".join(page.locator("#tree .won .text").all_text_contents()[1:]) == result.text
+    assert "".join(page.locator("#along .text").all_text_contents()) == result.text
+    assert page.locator("#along small").last.text_content() == f"{result.score:.2f}"
+    expect(page.locator("#bill")).to_contain_text(f"requests{result.usage.requests}")
+    unwatched = generate("red", Table(), toy_score, method=method, max_tokens=6, seed=0)
+    assert (unwatched.text, unwatched.usage.requests) == (result.text, result.usage.requests)
+
+
+def test_the_tree_unfolds_to_its_pruned_branches_and_folds_again(page, file):
+    generate("red", Table(), Ban(["lamp", "bird"]) * toy_score, max_tokens=8, seed=0, n=2, report=file)
+    page.goto(file.as_uri())
+    page.click("#unfold")
+    expect(page.locator(".pruned:visible").first).to_contain_text("pruned")
+    expect(page.locator("#alternatives .row")).to_have_count(1)
+    page.click("#fold")
+    expect(page.locator(".branches .row:visible")).to_have_count(0)
+
+
+def test_a_tree_of_5000_nodes_builds_only_what_is_opened(page, file):
+    generate("red", Table(), toy_score, method=PPLMCTS(simulations=400), max_tokens=40, seed=0, report=file)
+    page.goto(file.as_uri())
+    assert int(page.locator("#size").text_content().split()[0]) >= 5000
+    page.click("#unfold")
+    page.locator(".branches summary").first.click()
+    expect(page.locator(".branches .branches .row").first).to_be_visible()
+    assert page.locator(".row").count() < 1000
+
+
+def test_markup_stays_text_in_the_report_and_in_a_notebook(page, file):
+    result = generate(MARKUP, Script(MARKUP, "<!--", "{data}"), lambda text: 0.9, report=file)
+    page.goto(file.as_uri())
+    assert page.locator("#winner .text").text_content() == MARKUP + result.text
+    assert page.locator("img").count() == 0
+    page.set_content(result._repr_html_())
+    assert (page.locator("b").text_content(), page.locator("img").count()) == (result.text, 0)
+
+
+def test_the_flag(cli, page, file, toy_scorer_flag):
+    with FakeServer() as server:
+        text = cli("generate", "red", "--url", server.url, toy_scorer_flag, "--report", file, "--json").json["text"]
+    page.goto(file.as_uri())
+    assert page.locator("#winner b").text_content() == text
+
+
+def test_a_place_that_cannot_be_written_costs_nothing(tmp_path):
+    table = Table()
+    with pytest.raises(InputError, match="report"):
+        generate("red", table, report=tmp_path / "missing" / "report.html")
+    assert table.queries == []
