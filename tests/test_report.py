@@ -1,6 +1,5 @@
 """The report, in a real Chromium."""
 
-import contextlib
 import os
 import shutil
 
@@ -19,9 +18,8 @@ def browser():
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program and not os.environ.get("CI"):
         pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        with contextlib.closing(playwright.chromium.launch(executable_path=program)) as browser:
-            yield browser
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        yield browser
 
 
 @pytest.fixture
