@@ -14,7 +14,8 @@ class Size:
     study_texts: int = 900
     rivals: bool = True
     cut_vocabulary: bool = False
-    language_rows: int | None = None  # For the generator and the oracle language model. None is all of them.
+    generator_rows: int | None = None  # None is all of them.
+    oracle_language_rows: int | None = None
     class_loss_rows: int | None = None
     wrong_classes: int | None = None  # That the class loss compares a text with.
     language_epochs: int = 3
@@ -32,17 +33,18 @@ _SMALL = Size(
     classifier="sentence-transformers/all-MiniLM-L6-v2",
     max_tokens=23,
     training_tokens=64,
-    texts=100,
-    tuning_texts=32,
-    study_texts=32,
+    texts=60,
+    tuning_texts=24,
+    study_texts=16,
     cut_vocabulary=True,
-    class_loss_rows=6000,
+    oracle_language_rows=4000,
+    class_loss_rows=3000,
     wrong_classes=1,
     language_epochs=1,
     language_rate=3e-4,
     classifier_rate=2e-4,
 )
-_SMALL_REVIEWS = replace(_SMALL, texts=30, rivals=False, study_texts=0, classifier_epochs=2, classifier_rate=1e-4)
+_SMALL_REVIEWS = replace(_SMALL, texts=24, rivals=False, study_texts=0, classifier_epochs=2, classifier_rate=1e-4)
 
 SIZES = {
     "full": {
@@ -59,13 +61,14 @@ SIZES = {
     },
     "small": {
         "emotion": _SMALL,
-        "amazon_polarity": replace(_SMALL_REVIEWS, training_tokens=40, language_rows=480),
+        "amazon_polarity": replace(_SMALL_REVIEWS, training_tokens=40, generator_rows=480, oracle_language_rows=480),
         "cls_fr": replace(
             _SMALL_REVIEWS,
             generator="HuggingFaceTB/SmolLM2-135M-Instruct",
             classifier="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
             training_tokens=40,
-            language_rows=256,
+            generator_rows=256,
+            oracle_language_rows=256,
             classifier_rows=2400,
             classifier_epochs=1,
         ),

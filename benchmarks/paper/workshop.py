@@ -22,10 +22,10 @@ class Workshop:
         folder.mkdir(parents=True, exist_ok=True)
 
     def generator(self):
-        return self._tuned("generator", self._base, self.own.train[: self.size.language_rows])
+        return self._tuned("generator", self._base, self.own.train[: self.size.generator_rows])
 
     def oracle_language_model(self):
-        return self._tuned("oracle-language-model", self._base, self.oracles.train[: self.size.language_rows])
+        return self._tuned("oracle-language-model", self._base, self.oracles.train[: self.size.oracle_language_rows])
 
     def conditional(self):
         return self._tuned("conditional", self.generator, self.own.train, coded=True)
