@@ -61,6 +61,14 @@ def test_the_tree_unfolds_to_its_pruned_branches_and_folds_again(page, file):
     expect(page.locator(".branches .row:visible")).to_have_count(0)
 
 
+def test_other_texts_end_where_they_were_stopped(page, file):
+    generate("red", Table(), toy_score, max_tokens=30, stop=[" lamp", " bird"], seed=0, report=file)
+    page.goto(file.as_uri())
+    others = page.locator("#alternatives .text").all_text_contents()
+    assert others
+    assert not [text for text in others if "lamp" in text or "bird" in text]
+
+
 def test_a_tree_of_5000_nodes_builds_only_what_is_opened(page, file):
     generate("red", Table(), toy_score, method=PPLMCTS(simulations=400), max_tokens=40, seed=0, report=file)
     page.goto(file.as_uri())

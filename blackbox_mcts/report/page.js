@@ -46,12 +46,6 @@ function list(box, waiting) {
   more.onclick = () => { more.remove(); list(box, waiting.slice(ROWS_AT_ONCE)); };
 }
 
-function wholeText(node) {
-  const parts = [];
-  for (; node !== nodes[0]; node = nodes[node.parent]) parts.push(node.text);
-  return parts.reverse().join("");
-}
-
 function showWinner() {
   const turns = (messages) => messages.map((each) => `${each.role}: ${each.content}\n`).join("");
   const whole = typeof result.prompt === "string" ? result.prompt : turns(result.prompt);
@@ -95,7 +89,7 @@ function showAlternatives() {
   const finished = nodes.filter((node) => node.finish && !node.won).sort((a, b) => b.score - a.score);
   const others = result.alternatives.length
     ? result.alternatives
-    : finished.slice(0, ALTERNATIVES).map((node) => ({ ...node, text: wholeText(node) }));
+    : finished.slice(0, ALTERNATIVES).map((node) => ({ ...node, text: node.whole }));
   $("alternatives-part").hidden = !others.length;
   $("alternatives").append(...others.map((other) => row("div", other, "")));
 }

@@ -69,11 +69,16 @@ class Trace:
             assert prefix.parent
             visits, value = self._figures[digest]() if digest in self._figures else (None, None)
             own = {"score": rating.score, "visits": visits, "value": value, "won": digest in winning}
-            ending = {"pruned": "dead end"} if prefix.finish == "dead_end" else {"finish": prefix.finish}
+            ending = {"pruned": "dead end"} if prefix.finish == "dead_end" else _finished(prefix)
             nodes.append(attach(prefix.parent, prefix.token, prefix.piece) | own | ending)
         for (_, token), (stem, reason) in self._pruned.items():
             nodes.append(attach(stem, token, token.text) | {"pruned": reason})
         return nodes
+
+
+def _finished(prefix: Prefix) -> dict[str, Any]:
+    """The whole text is not the sum of its nodes, since the last token may run past a stop."""
+    return {"finish": prefix.finish, "whole": prefix.text} if prefix.finish else {}
 
 
 class NoTrace(Trace):
