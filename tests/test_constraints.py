@@ -72,6 +72,14 @@ def test_verdicts(constraint, text, finished, verdict):
     assert constraint.check(Candidate(text, prompt="A p", finished=finished)) is verdict
 
 
+@given(st.lists(st.lists(st.sampled_from(["[", '["', '"', ",", "]", "/", "//", "./", "é", " ", "1"])).map("".join)))
+def test_a_schema_judges_a_text_alike_whatever_it_read_before(texts):
+    schema = {"type": "array", "items": {"type": "string"}}
+    reused = JsonSchema(schema)
+    for candidate in map(Candidate, ['["a', "/", *texts]):
+        assert reused.check(candidate) is JsonSchema(schema).check(candidate)
+
+
 @each_method
 def test_a_banned_word_may_start_a_longer_one(method):
     assert generate("An", Script(" ant", "ler"), Ban(["ant"]), method=method).text == " antler"

@@ -2,9 +2,10 @@
 
 import functools
 import json
+import operator
 import threading
 from collections.abc import Iterator, Mapping
-from os.path import commonpath
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from blackbox_mcts.errors import InputError, ScorerError
@@ -103,7 +104,7 @@ class JsonSchema(Format):
 
     def _move_to(self, data: bytes) -> bool:
         """Successive texts mostly share a long start, so the matcher goes back only as far as they differ."""
-        shared = len(commonpath([self._consumed, data]))
+        shared = sum(takewhile(bool, map(operator.eq, self._consumed, data)))
         self._matcher.rollback(len(self._consumed) - shared)
         self._consumed = data[: shared + self._matcher.try_consume_tokens(list(data[shared:]))]
         return self._consumed == data
