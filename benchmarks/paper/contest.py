@@ -1,6 +1,7 @@
 """Runs entries on one half's test prompts, through the code of `evaluate`."""
 
 import functools
+import math
 
 from transformers import AutoTokenizer
 
@@ -64,9 +65,16 @@ def _row(summary, entry):
         "method": summary["method"],
         "texts": summary["texts"],
         "accuracy": round(accuracy["mean"], 3),
-        "accuracy_interval": [round(accuracy[end], 3) for end in ("low", "high")],
+        "accuracy_interval": _wilson_interval(accuracy["mean"], summary["texts"]),
         "gain_on_first_row_interval": [round(gain[end], 3) for end in ("low", "high")],
         "continuation_accuracy": round(measures["judge_continuation"]["mean"], 3),
         "self_bleu": round(measures["self_bleu_5"]["mean"], 3),
         "perplexity": round(measures["perplexity"]["mean"], 1),
     } | {name: round(measures[name]["mean"], 1) for name in costs}
+
+
+def _wilson_interval(share, count):
+    """At 95%. A bootstrap would have no width where every text is right."""
+    prior = 1.96**2 / count
+    reach = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return [round((share + prior / 2 + sign * reach) / (1 + prior), 3) for sign in (-1, 1)]
