@@ -111,7 +111,7 @@ class PPLM:
         cache = DynamicCache([tuple(layer) for layer in past] or None)
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -embeddings.shape[1] :]
         states = self._model.base_model(
-            inputs_embeds=embeddings, past_key_values=cache, attention_mask=mask, position_ids=positions, use_cache=True
+            inputs_embeds=embeddings, cache=cache, attention_mask=mask, position_ids=positions, use_cache=True
         ).last_hidden_state
         stacked = None if embeddings.requires_grad or (past and past[0].requires_grad) else _stacked(cache)
         return self._model.get_output_embeddings()(states[:, -1]).log_softmax(-1), states, stacked
