@@ -14,7 +14,7 @@ from statistics import mean
 from blackbox_adapters import TransformersProvider
 from blackbox_adapters.local.fluency import Fluency
 from blackbox_mcts import Keywords, Rerank, Sample, agenerate
-from blackbox_mcts.app.evaluate_command import DEFAULT_PERPLEXITY_MODEL
+from blackbox_mcts.cli.evaluate_command import DEFAULT_PERPLEXITY_MODEL
 
 PROMPT = "Yesterday,"  # It does not name the keywords, so the model has no reason of its own to use them.
 AT_ONCE = 10

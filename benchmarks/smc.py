@@ -21,10 +21,10 @@ from genlm.control import Potential, PromptedLLM, direct_token_sampler
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_adapters.local.fluency import Fluency
+from blackbox_adapters.local.judge import Judge
 from blackbox_adapters.local.provider import DEFAULT_MODEL
 from blackbox_mcts import Candidate, agenerate
-from blackbox_mcts.app.evaluate_command import DEFAULT_PERPLEXITY_MODEL
-from blackbox_mcts.app.evaluation.judge import Judge
+from blackbox_mcts.cli.evaluate_command import DEFAULT_PERPLEXITY_MODEL
 from steering import SUITES, rows_of
 
 SUITE = SUITES["main"]

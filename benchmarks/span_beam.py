@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from blackbox_mcts import Sample
-from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.grower import Style
-from blackbox_mcts.search.plan import share_out
+
+from blackbox_mcts import Sample
+from blackbox_mcts.methods.mcts.plan import share_out
+from blackbox_mcts.methods.mcts.span_tree import log_odds
+from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
-from blackbox_mcts.search.span_tree import log_odds
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from blackbox_mcts.app.evaluate_command import compare, parse_method
-from blackbox_mcts.app.flags import build_parser
+from blackbox_mcts.cli.evaluate_command import compare, parse_method
+from blackbox_mcts.cli.flags import build_parser
 from span_beam import SpanBeam
 
 HEADLINE = ("rerank --pool 50", "mcts")

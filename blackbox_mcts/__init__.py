@@ -1,25 +1,31 @@
-"""Steer a language model that you can only ask for next-token log-probabilities."""
+"""Steer a language model that you can only reach through an API."""
 
+import importlib
 from typing import TYPE_CHECKING
 
-from blackbox_mcts.app.batch.api import agenerate_batch, generate_batch
-from blackbox_mcts.app.batch.runner import BatchSummary
+from blackbox_mcts.batch.api import agenerate_batch, generate_batch
+from blackbox_mcts.batch.runner import BatchSummary
+from blackbox_mcts.billing.budget import Budget
+from blackbox_mcts.billing.meter import Meter
+from blackbox_mcts.constraints.choice import Choice
+from blackbox_mcts.constraints.forbid import Forbid
+from blackbox_mcts.constraints.pattern import Regex
+from blackbox_mcts.constraints.words import Ban, Keywords
 from blackbox_mcts.errors import BlackboxError, InputError, PrefixError, ProviderError, ScorerError
 from blackbox_mcts.generation import agenerate, astream, generate
+from blackbox_mcts.method import Method
+from blackbox_mcts.methods.mcts.method import MCTS
+from blackbox_mcts.methods.ppl_mcts.method import PPLMCTS
+from blackbox_mcts.methods.rerank import Rerank, Sample
 from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
-from blackbox_mcts.result import Progress, Result, Usage
-from blackbox_mcts.runtime.budget import Budget, Meter
-from blackbox_mcts.scorer import Candidate, Scorer, Verdict
-from blackbox_mcts.scorers.function import hard, when_finished
-from blackbox_mcts.scorers.json_schema import JsonSchema
+from blackbox_mcts.result import Progress, Result, Usage, Verdict
+from blackbox_mcts.scorer import Candidate, Scorer, Violation
+from blackbox_mcts.scorers.function import checker, hard, when_finished
 from blackbox_mcts.scorers.length import Length
-from blackbox_mcts.scorers.pattern import Regex
-from blackbox_mcts.scorers.words import Ban, Keywords
-from blackbox_mcts.search.mcts import MCTS
-from blackbox_mcts.search.ppl_mcts import PPLMCTS
-from blackbox_mcts.search.rerank import Rerank, Sample
+from blackbox_mcts.search.context import SearchContext
 
 if TYPE_CHECKING:
+    from blackbox_mcts.constraints.json.schema import JsonSchema
     from blackbox_mcts.gedi import GeDiProvider
 
 __all__ = [
@@ -31,6 +37,8 @@ __all__ = [
     "Budget",
     "Candidate",
     "Capabilities",
+    "Choice",
+    "Forbid",
     "GeDiProvider",
     "InputError",
     "JsonSchema",
@@ -38,6 +46,7 @@ __all__ = [
     "Length",
     "LogitProvider",
     "Meter",
+    "Method",
     "PrefixError",
     "Progress",
     "ProviderError",
@@ -49,15 +58,18 @@ __all__ = [
     "Sampling",
     "Scorer",
     "ScorerError",
+    "SearchContext",
     "Span",
     "Step",
     "Token",
     "TopTokens",
     "Usage",
     "Verdict",
+    "Violation",
     "agenerate",
     "agenerate_batch",
     "astream",
+    "checker",
     "generate",
     "generate_batch",
     "hard",
@@ -68,9 +80,8 @@ __all__ = [
 if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
 
     def __getattr__(name: str) -> object:
-        """GeDi needs numpy, which would add a third to the start-up time of every run."""
-        if name != "GeDiProvider":
+        """These need libraries that would slow down the start of every run."""
+        modules = {"GeDiProvider": "gedi", "JsonSchema": "constraints.json.schema"}
+        if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from blackbox_mcts.gedi import GeDiProvider
-
-        return GeDiProvider
+        return getattr(importlib.import_module(f"{__name__}.{modules[name]}"), name)

@@ -1,3 +1,3 @@
-from blackbox_mcts.app.cli import main
+from blackbox_mcts.cli.main import main
 
 raise SystemExit(main())

@@ -5,17 +5,16 @@ BlackboxError
 ├── ScorerError         a scorer raised, or returned something that is no score
 ├── BudgetError         the next request would pass the budget; a search catches it and finishes its text
 └── ProviderError       the model cannot be loaded, reached or understood
-    └── PrefixError     it fails on this prefix; a search goes on with the others
+    ├── PrefixError     it fails on this prefix; a search goes on with the others
+    └── NoLogprobsError it gives no top lists; a rewind samples again instead
 """
 
-from __future__ import annotations
-
+import contextlib
 import math
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator
+from typing import Any
 
-if TYPE_CHECKING:
-    from blackbox_mcts.result import Result
+from blackbox_mcts.result import Result
 
 
 class BlackboxError(Exception):
@@ -42,6 +41,22 @@ class ProviderError(BlackboxError):
 
 class PrefixError(ProviderError):
     """The model fails on this prefix, but may answer for others."""
+
+
+class NoLogprobsError(ProviderError):
+    """The model gives texts, but no top lists."""
+
+
+@contextlib.contextmanager
+def blaming(scorer: Any) -> Iterator[None]:
+    """Whatever a user's scorer raises becomes an error that names it."""
+    try:
+        yield
+    except ScorerError:
+        raise
+    except Exception as error:
+        remedy = "make it accept any text, even a cut one"
+        raise ScorerError(f"the scorer {scorer.name} raised {describe(error)}; {remedy}.") from error
 
 
 def require_count(name: str, value: object, least: int = 1, most: int = 1_000_000) -> None:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from blackbox_mcts.billing.meter import Meter
+from blackbox_mcts.billing.metered import Metered
 from blackbox_mcts.errors import InputError, ProviderError, require_between, require_choice, require_count
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query, Token, TopTokens, by_likelihood
-from blackbox_mcts.runtime.budget import Meter
-from blackbox_mcts.runtime.metered import Metered
 from blackbox_mcts.runtime.tasks import gather
 
 Tokens = tuple[Token, ...]
@@ -67,7 +67,7 @@ class GeDiProvider(LogitProvider):
         base, conditional = await gather(each.capabilities(meter) for each in (self._base, self._conditional))
         settings = base.identity, conditional.identity, self._codes, self._target, self._weight, self._candidates
         identity = f"gedi {settings}" if base.identity and conditional.identity else None
-        return replace(base, samples=False, max_n=None, charges_meter=True, identity=identity)
+        return replace(base, samples=False, max_n=None, takes_schema=False, charges_meter=True, identity=identity)
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
         return await self._base.encode_prompt(prompt)

@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from os import PathLike
 from typing import TypedDict, Unpack
 
+from blackbox_mcts.billing.budget import Budget
+from blackbox_mcts.job import Job
+from blackbox_mcts.method import Method
 from blackbox_mcts.provider import LogitProvider, Prompt
 from blackbox_mcts.report.page import writable, write_report
 from blackbox_mcts.result import Progress, Result
-from blackbox_mcts.runtime.budget import Budget
+from blackbox_mcts.run import Run
 from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.scorer import ScorerLike
-from blackbox_mcts.search.job import Job
-from blackbox_mcts.search.method import Method
-from blackbox_mcts.search.run import Run
 from blackbox_mcts.search.trace import Trace
 
 
@@ -22,7 +22,10 @@ class Options(TypedDict, total=False):
     """The keyword arguments that the entry points share. `generate` describes them."""
 
     method: Method | None
-    max_tokens: int
+    max_tokens: int | None
+    max_thinking_tokens: int
+    temperature: float | None
+    top_p: float | None
     max_sentences: int | None
     stop: str | Sequence[str]
     n: int
@@ -49,8 +52,11 @@ def generate(
         scorer: A `Scorer`, or a function from the continuation to a score between 0 and 1.
         on_progress: Called, on the search's own thread, whenever the best text changes.
         report: An HTML file to write, which shows the tree and why this text won.
-        method: `MCTS()` (the default), `PPLMCTS()`, `Rerank()` or `Sample()`.
-        max_tokens: The longest continuation (30).
+        method: `MCTS()` (the default), `PPLMCTS()`, `Rerank()`, `Sample()` or your own `Method`.
+        max_tokens: The longest answer: 512 for a chat or a schema with no soft scorer, and otherwise 30.
+        max_thinking_tokens: The longest that a thinking model may think before it (2,048).
+        temperature: In place of the method's.
+        top_p: In place of the method's.
         max_sentences: End the text after this many sentences, and keep the final mark.
         stop: Strings that end the text, and are left out of it.
         n: How many different texts to find (1). The runners-up are in `Result.alternatives`.

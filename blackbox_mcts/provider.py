@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
+from blackbox_mcts.billing.meter import Meter
 from blackbox_mcts.errors import ProviderError
-from blackbox_mcts.runtime.budget import Meter
 from blackbox_mcts.runtime.loop import Closeable
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 
 Prompt = str | Sequence[Mapping[str, str]]  # A text to continue, or chat messages with a `role` and a `content`.
+
+_SMALLEST_PIECE = 16  # Tokens.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,19 @@ class Token:
         return self.data.decode(errors="replace")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the text will be checked for. A provider may enforce any of it, to spare rewinds, or ignore it."""
+
+    stops: tuple[str, ...] = ()  # Nothing after one of these is needed. The stop itself must stay in the text.
+    avoid: str = ""  # Characters that may stand nowhere.
+    schema: str | None = None  # A JSON schema, as JSON, for the whole reply. Only given where no tokens precede.
+
+    def __or__(self, other: Hints) -> Hints:
+        avoid = "".join(sorted({*self.avoid, *other.avoid}))
+        return Hints(stops=self.stops + other.stops, avoid=avoid, schema=self.schema or other.schema)
+
+
 @dataclass(frozen=True)
 class Query:
     """A prompt, the tokens that follow it so far, and what to report about the next one."""
@@ -42,6 +57,7 @@ class Query:
     include: Collection[Token] = ()  # Report these too, if able, and `top_k` tokens besides them.
     temperature: float = 1.0  # Only for `TopTokens.log_tempered_mass`: the values are never tempered.
     prompt_tokens: Sequence[Token] | None = None  # What `encode_prompt` returned.
+    hints: Hints = field(default_factory=Hints)  # For sampling.
     meter: Meter = field(default_factory=Meter, compare=False, repr=False)
 
     @property
@@ -128,6 +144,8 @@ class Capabilities:
     continues: bool = True  # False where only whole replies can be sampled.
     continues_chat: bool = True  # The same, where the prompt is chat messages.
     samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
+    takes_schema: bool = False  # Whether it enforces `Hints.schema`.
+    may_think: bool = False  # Then hints wait for the answer, since they would bind the thoughts too.
     charges_meter: bool = False  # True if it charges `Query.meter` itself; otherwise each call counts as a request.
     identity: str | None = None  # Names the model and whatever changes its replies; a cache needs it.
 
@@ -140,9 +158,12 @@ class LogitProvider(Closeable, ABC):
         """The likeliest tokens after `query`."""
 
     async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
-        """Continuations of `query`. This default draws them from top lists, at a request a token."""
+        """Continuations of `query`. This default uses your `stream`, or else top lists, at a request a token."""
 
         async def sample_one(index: int) -> Span:
+            if type(self).stream is not LogitProvider.stream:
+                one = replace(how, n=1, seed=derive_seed(how.seed, index) if index else how.seed)
+                return Span(tuple([step async for step in self.stream(query, one)]))
             rng = random.Random(derive_seed(how.seed, index))
             tokens, steps = list(query.tokens), list[Step]()
             while len(steps) < how.length and not (steps and steps[-1].token.eos):
@@ -156,6 +177,24 @@ class LogitProvider(Closeable, ABC):
             return Span(tuple(steps))
 
         return await gather(sample_one(index) for index in range(how.n))
+
+    async def stream(self, query: Query, how: Sampling, /) -> AsyncGenerator[Step, None]:
+        """The steps of one continuation, as they come. Closing it hangs up, which should stop the bill.
+
+        This default is built on `sample`, which cannot be hung up. A reply's first draft is mostly right, so it is
+        one request. What follows a rewind comes in growing pieces, the first as dear as the prompt that it resends.
+        """
+        tokens, left = tuple(query.tokens), how.length
+        size = max(_SMALLEST_PIECE, round(query.length * query.meter.budget.prompt_price)) if tokens else left
+        while left:
+            piece = replace(how, n=1, length=1 if type(self).sample is LogitProvider.sample else min(size, left))
+            steps = [step for span in await self.sample(replace(query, tokens=tokens), piece) for step in span.steps]
+            for step in steps:
+                yield step
+            if len(steps) < piece.length or steps[-1].token.eos:
+                return
+            tokens, left = (*tokens, *(step.token for step in steps)), max(0, left - len(steps))
+            how, size = replace(how, seed=derive_seed(how.seed, len(tokens))), 2 * size
 
     async def capabilities(self, meter: Meter, /) -> Capabilities:
         return Capabilities()

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
 from typing import Any, Literal
 
-from blackbox_mcts.report.notebook import summary_html
-from blackbox_mcts.scorer import Verdict
+from blackbox_mcts.text.notebook import summary_html
 
 FinishReason = Literal["length", "eos", "stop", "budget", "dead_end", "interrupted"]
+
+
+class Verdict(StrEnum):
+    MET = "met"
+    UNMET = "unmet"
+    DEAD = "dead"  # No longer text can pass.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +51,16 @@ class Completion:
     satisfied: bool
     logprob: float | None  # None if the model did not report every token's value.
     finish_reason: FinishReason
+    reason: str | None = None  # Why a finished text is not satisfied.
+    forced: list[tuple[int, int]] = field(default_factory=list, hash=False)  # Parts of `text` that we wrote.
+    reasoning: str | None = None  # A thinking model's thoughts.
+    value: Any = field(default=None, hash=False)  # The parsed object, or the label.
+    confidence: dict[str, float] | None = field(default=None, hash=False)  # For each JSON pointer.
+
+    def _plain(self) -> dict[str, Any]:
+        value = self.value if isinstance(self.value, str | None) else json.loads(self.text)
+        own = {each.name: getattr(self, each.name) for each in fields(Completion)}
+        return own | {"scores": list(map(asdict, self.scores)), "value": value}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,14 +72,18 @@ class Result(Completion):
     method: str
     alternatives: tuple[Completion, ...]
     usage: Usage
+    probabilities: dict[str, float] | None = field(default=None, hash=False)  # Each label's share, greatest first.
+    bounded: tuple[str, ...] = ()  # The labels whose share the top lists only bound.
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        plain: dict[str, Any] = json.loads(json.dumps({"prompt": self.prompt} | asdict(self)))
+        whole = {"prompt": self.prompt} | vars(self) | self._plain()
+        whole |= {"alternatives": [each._plain() for each in self.alternatives], "usage": asdict(self.usage)}
+        plain: dict[str, Any] = json.loads(json.dumps(whole))
         return plain
 
     def _repr_html_(self) -> str:
-        return summary_html(self)
+        return summary_html(self.to_dict())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,20 @@
-"""The user's wishes, as the search sees them: something that rates texts from 0 to 1."""
+"""The user's wishes, as the search sees them: something that rates texts from 0 to 1, and what its operators build."""
 
 from __future__ import annotations
 
+import bisect
+import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from enum import StrEnum
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
+from blackbox_mcts.errors import InputError, ScorerError, blaming, require_between
+from blackbox_mcts.result import Verdict
+from blackbox_mcts.runtime.batching import Batcher
 from blackbox_mcts.runtime.loop import Closeable
+from blackbox_mcts.runtime.tasks import gather
 
 
 @dataclass(frozen=True)
@@ -20,12 +27,17 @@ class Candidate:
     chat: bool = False  # Whether `text` answers the prompt, and does not continue it.
     finished: bool = True
     tokens_left: int | None = None
+    conversation: str = field(default="", compare=False, repr=False)  # For chat, the text of every message.
+    settled: int = field(default=0, compare=False, repr=False)  # No violation starts before this offset.
 
 
-class Verdict(StrEnum):
-    MET = "met"
-    UNMET = "unmet"
-    DEAD = "dead"  # No longer text can pass.
+@dataclass(frozen=True)
+class Violation:
+    """Where a text goes wrong: the search rewinds to `start`. At the very end, it means that something is owed."""
+
+    start: int
+    _: KW_ONLY
+    reason: str = ""
 
 
 class Scorer(Closeable, ABC):
@@ -36,7 +48,28 @@ class Scorer(Closeable, ABC):
         """From 0 to 1 for each candidate. None means no opinion, and is for unfinished texts only."""
 
     def check(self, candidate: Candidate, /) -> Verdict | None:
-        """A hard constraint gives a verdict on every text, cheaply and purely. A soft scorer gives None."""
+        """A hard constraint gives a verdict on every text, cheaply and purely. A soft scorer gives None.
+
+        Write this or `violation`: each default is derived from the other.
+        """
+        if type(self).violation is Scorer.violation:
+            return None
+        found = violation_from(self, candidate)
+        return Verdict.MET if found is None else Verdict.DEAD if found.start < len(candidate.text) else Verdict.UNMET
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        """Where the text breaks this hard constraint, if it does."""
+        if type(self).check is Scorer.check:
+            return None
+
+        def is_dead(size: int) -> bool:
+            return self.check(replace(candidate, text=candidate.text[:size], finished=False)) is Verdict.DEAD
+
+        verdict, size = self.check(candidate), len(candidate.text)
+        if verdict is Verdict.DEAD:
+            return Violation(min(bisect.bisect(range(1, size + 1), False, key=is_dead), max(0, size - 1)))
+        if verdict is Verdict.UNMET and candidate.finished:  # With no word on what is owed, any part may be at fault.
+            return Violation(size if any(self.suggest(replace(candidate, finished=False))) else 0)
         return None
 
     def suggest(self, candidate: Candidate, /) -> Iterable[str]:
@@ -61,28 +94,167 @@ class Scorer(Closeable, ABC):
         """Names whatever changes its scores. A batch refuses to resume under another."""
         return self.name
 
-    # The combinations are scorers themselves, so they can only be imported once this class exists.
-
     def __mul__(self, other: ScorerLike) -> Scorer:
-        from blackbox_mcts.scorers.combination import Product, terms_of
-
         return Product([*terms_of(self), *terms_of(other)])
 
     def __rmul__(self, other: ScorerLike) -> Scorer:
-        from blackbox_mcts.scorers.combination import Product, terms_of
-
         return Product([*terms_of(other), *terms_of(self)])
 
     def __pow__(self, weight: float) -> Scorer:
-        from blackbox_mcts.scorers.combination import Product, terms_of
-
         return Product([(scorer, own * weight) for scorer, own in terms_of(self)])
 
     def __invert__(self) -> Scorer:
-        from blackbox_mcts.scorers.combination import Complement
-
         return Complement(self)
 
 
 ScoreFunction = Callable[[str], float | Awaitable[float | None] | None]
 ScorerLike = Scorer | ScoreFunction
+Term = tuple[Scorer, float]  # A scorer and its weight.
+
+
+class Product(Scorer):
+    def __init__(self, terms: list[Term]) -> None:
+        for _, weight in terms:
+            require_between("a scorer's weight", weight, 1e-6)
+        self.terms = terms
+
+    @property
+    def name(self) -> str:
+        return " * ".join(scorer.name + (f" ** {weight:g}" if weight != 1 else "") for scorer, weight in self.terms)
+
+    @property
+    def identity(self) -> str:
+        return " * ".join(f"{scorer.identity} ** {weight:g}" for scorer, weight in self.terms)
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
+        columns = await gather(scores_from(scorer, candidates) for scorer, _ in self.terms)
+        weights = [weight for _, weight in self.terms]
+        return [weighted_product(zip(row, weights, strict=True)) for row in zip(*columns, strict=True)]
+
+    def check(self, candidate: Candidate, /) -> Verdict | None:
+        verdicts = {scorer.check(candidate) for scorer, _ in self.terms}
+        return next((worst for worst in (Verdict.DEAD, Verdict.UNMET, Verdict.MET) if worst in verdicts), None)
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        found = (violation_from(scorer, candidate) for scorer, _ in self.terms)
+        return min(filter(None, found), key=lambda violation: violation.start, default=None)
+
+    def suggest(self, candidate: Candidate, /) -> Iterable[str]:
+        return [text for scorer, _ in self.terms for text in scorer.suggest(candidate)]
+
+    def is_complete(self, candidate: Candidate, /) -> bool:
+        return any(scorer.is_complete(candidate) for scorer, _ in self.terms)
+
+    async def aclose(self) -> None:
+        await gather(scorer.aclose() for scorer, _ in self.terms)
+
+
+class Complement(Scorer):
+    def __init__(self, scorer: Scorer) -> None:
+        if is_hard(scorer):
+            raise TypeError(f"~ cannot negate the hard constraint {scorer.name}; write the opposite with hard().")
+        self._scorer = scorer
+
+    @property
+    def name(self) -> str:
+        return f"~({self._scorer.name})"
+
+    @property
+    def identity(self) -> str:
+        return f"~({self._scorer.identity})"
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
+        return [None if score is None else 1 - score for score in await scores_from(self._scorer, candidates)]
+
+    def reread(self, candidate: Candidate, /) -> Candidate | None:
+        return self._scorer.reread(candidate)
+
+    async def aclose(self) -> None:
+        await self._scorer.aclose()
+
+
+class _Function(Scorer):
+    def __init__(self, function: ScoreFunction) -> None:
+        self._function = function
+        # One thread: a slow function must not hold up requests, and need not be thread-safe.
+        # Small batches, because one that has begun cannot be cancelled.
+        self._calls: Batcher[str, Any] = Batcher(lambda texts: list(map(function, texts)), size=8)
+
+    @property
+    def name(self) -> str:
+        return name_of(self._function)
+
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
+        return await gather(self._score(candidate.text) for candidate in candidates)
+
+    async def _score(self, text: str) -> float | None:
+        score = await self._calls.submit(text)
+        return await score if inspect.isawaitable(score) else score  # type: ignore[no-any-return]
+
+
+def as_scorer(scorer: ScorerLike) -> Scorer:
+    if isinstance(scorer, Scorer):
+        return scorer
+    if isinstance(scorer, type) or not callable(scorer):
+        raise InputError(f"{scorer!r} is no scorer; pass an instance of Scorer, or a function from text to a score.")
+    return _Function(scorer)
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def terms_of(scorer: ScorerLike | None) -> list[Term]:
+    if scorer is None:
+        return []
+    return scorer.terms if isinstance(scorer, Product) else [(as_scorer(scorer), 1.0)]
+
+
+def weighted_product(scores: Iterable[tuple[float | None, float]]) -> float | None:
+    """The product of `score ** weight` over the scorers that have an opinion; None if none has."""
+    factors = [score**weight for score, weight in scores if score is not None]
+    return math.prod(factors) if factors else None
+
+
+def is_hard(scorer: Scorer) -> bool:
+    return verdict_from(scorer, Candidate("", finished=False)) is not None
+
+
+# Calls to users' scorers: whatever goes wrong becomes an error that names the scorer.
+
+
+async def scores_from(scorer: Scorer, candidates: Sequence[Candidate]) -> list[float | None]:
+    with blaming(scorer):
+        scores = list(await scorer.score(candidates))
+    if len(scores) != len(candidates):
+        raise ScorerError(
+            f"the scorer {scorer.name} returned {len(scores)} scores for {len(candidates)} texts; return one for each."
+        )
+    return [_as_score(scorer, score, candidate) for score, candidate in zip(scores, candidates, strict=True)]
+
+
+def verdict_from(scorer: Scorer, candidate: Candidate) -> Verdict | None:
+    with blaming(scorer):
+        return scorer.check(candidate)
+
+
+def violation_from(scorer: Scorer, candidate: Candidate) -> Violation | None:
+    with blaming(scorer):
+        found = scorer.violation(candidate)
+    size = len(candidate.text)
+    if found is None or (isinstance(found, Violation) and isinstance(found.start, int) and 0 <= found.start <= size):
+        return found
+    raise ScorerError(
+        f"the scorer {scorer.name} returned {found!r} for a text of {size} characters; "
+        f"return None, or a Violation that starts from 0 to {size}."
+    )
+
+
+def _as_score(scorer: Scorer, score: float | None, candidate: Candidate) -> float | None:
+    if score is None and not candidate.finished:
+        return None
+    if score is not None and hasattr(score, "__float__") and 0 <= score <= 1:
+        return float(score)
+    raise ScorerError(
+        f"the scorer {scorer.name} returned {score!r} for {candidate.text[-60:]!r}; return a number from 0 to 1."
+    )

@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from blackbox_mcts.provider import LogitProvider, Query, Sampling, TopTokens, by_likelihood
+from blackbox_mcts.result import Verdict
 from blackbox_mcts.runtime.loop import run_blocking
-from blackbox_mcts.scorer import Candidate, ScorerLike, Verdict
-from blackbox_mcts.scorers.function import as_scorer
-from blackbox_mcts.scorers.guard import scores_from
+from blackbox_mcts.scorer import Candidate, ScorerLike, as_scorer, scores_from
 
 __all__ = ["ScriptedProvider", "check_provider", "check_scorer"]
 

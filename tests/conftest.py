@@ -6,7 +6,7 @@ from hypothesis import settings
 import real_servers
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_adapters.remote import transport
-from blackbox_mcts.app.cli import main
+from blackbox_mcts.cli.main import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")

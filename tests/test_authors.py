@@ -6,7 +6,7 @@ import pytest
 
 from blackbox_adapters import ClassifierScorer, RemoteProvider
 from blackbox_mcts import PPLMCTS, generate
-from blackbox_mcts.search.ppl_mcts import TokenSearch
+from blackbox_mcts.methods.ppl_mcts.token_search import TokenSearch
 from fake_server import FakeServer
 from fakes import DATA, TOY, Table, toy_score
 

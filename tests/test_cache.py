@@ -9,7 +9,7 @@ import pytest
 
 from blackbox_adapters import RemoteProvider
 from blackbox_mcts import PPLMCTS, Capabilities, InputError, Query, Sample, Sampling, generate
-from blackbox_mcts.runtime.cache import Cached
+from blackbox_mcts.billing.cache import Cached
 from fake_server import FakeServer
 from fakes import DATA, Table, each_method, toy_score
 

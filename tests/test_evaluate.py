@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
-from blackbox_mcts.app.evaluation.store import Store
-from blackbox_mcts.app.evaluation.summary import summarise
-from blackbox_mcts.app.evaluation.variety import distinct, self_bleu
+from blackbox_mcts.evaluation.store import Store
+from blackbox_mcts.evaluation.summary import summarise
+from blackbox_mcts.evaluation.variety import distinct, self_bleu
 from fake_server import FakeServer
 from fakes import DATA
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from blackbox_mcts import PPLMCTS, Scorer, Token, TopTokens, generate
-from blackbox_mcts.search.priors import log_priors
+from blackbox_mcts.methods.ppl_mcts.priors import log_priors
 from fakes import Table, toy_score
 
 TRAP = {

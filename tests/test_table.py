@@ -1,7 +1,7 @@
 import pytest
 
 from blackbox_mcts import InputError
-from blackbox_mcts.app.table import read_rows
+from blackbox_mcts.batch.table import read_rows
 
 ROWS = [{"text": 'She said "hi", twice', "label": "good"}, {"text": "Café; closed", "label": "bad"}]
 CSV = 'text,label\n"She said ""hi"", twice",good\nCafé; closed,bad\n'

@@ -28,7 +28,7 @@ from blackbox_mcts import (
     Token,
     generate,
 )
-from blackbox_mcts.app import flags
+from blackbox_mcts.cli import flags
 from fake_server import FakeServer, completion, failure
 from fakes import DATA, END
 

@@ -7,10 +7,10 @@ from transformers import AutoTokenizer
 
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.fluency import Fluency
-from blackbox_mcts.app.evaluation.experiment import Case, generate_texts, measure_texts
-from blackbox_mcts.app.evaluation.judge import Judge
-from blackbox_mcts.app.evaluation.store import Store
-from blackbox_mcts.app.evaluation.summary import summarise
+from blackbox_adapters.local.judge import Judge
+from blackbox_mcts.evaluation.experiment import Case, generate_texts, measure_texts
+from blackbox_mcts.evaluation.store import Store
+from blackbox_mcts.evaluation.summary import summarise
 from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.runtime.tasks import gather
 from corpus import prompt_of

@@ -8,7 +8,7 @@ from itertools import product
 import pplm
 from blackbox_adapters import TransformersProvider
 from blackbox_mcts import MCTS, PPLMCTS, GeDiProvider, LogitProvider, Rerank, Sample
-from blackbox_mcts.search.method import Method
+from blackbox_mcts.method import Method
 from corpus import code_of
 
 GEDI_CANDIDATES = 500

@@ -9,8 +9,8 @@ import torch
 
 import language_models
 import pplm
-from blackbox_mcts.app import train_command
-from blackbox_mcts.app.flags import build_parser
+from blackbox_mcts.cli import train_command
+from blackbox_mcts.cli.flags import build_parser
 from corpus import halves
 
 

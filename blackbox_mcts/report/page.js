@@ -1,6 +1,6 @@
 "use strict";
 // Text only ever enters the page as text nodes. Branches are built when opened, so that a huge tree stays quick.
-const { result, along, nodes } = JSON.parse(document.getElementById("data").textContent);
+const { result, along, rewinds, nodes } = JSON.parse(document.getElementById("data").textContent);
 const ROWS_AT_ONCE = 50, ALTERNATIVES = 8, PROMPT_SHOWN = 2000;
 const $ = (id) => document.getElementById(id);
 
@@ -51,7 +51,7 @@ function showWinner() {
   const whole = typeof result.prompt === "string" ? result.prompt : turns(result.prompt);
   const prompt = whole.length > PROMPT_SHOWN ? "…" + whole.slice(-PROMPT_SHOWN) : whole;
   const scores = result.scores.map((each) => `${each.name} ${number(each.score, 4)} ${each.verdict}`);
-  const verdict = [result.satisfied ? "Satisfied" : "Not satisfied", ...scores, `ended by ${result.finish_reason}`];
+  const verdict = [result.satisfied ? "Satisfied" : `Not satisfied (${result.reason})`, ...scores, `ended by ${result.finish_reason}`];
   $("winner").classList.toggle("satisfied", result.satisfied);
   $("winner").append(
     element("p", "text", element("span", "prompt", prompt), element("b", "", result.text)),
@@ -63,6 +63,16 @@ function showBill() {
   for (const [name, value] of Object.entries({ method: result.method, ...result.usage })) {
     const shown = typeof value === "number" ? Number(value.toPrecision(7)) : value;
     if (value != null) $("bill").append(element("div", "", element("dt", "", name.replace("_", " ")), element("dd", "", shown)));
+  }
+}
+
+function showRewinds() {
+  $("rewinds-part").hidden = !rewinds.length;
+  $("rewind-count").append(`${rewinds.length}`);
+  for (const { before, struck, instead, reason, won } of rewinds) {
+    const replacement = element("ins", "", text(instead || "⟨a new draft⟩"));
+    const change = element("div", "", element("span", "prompt", text(before)), element("del", "", text(struck)), replacement);
+    $("rewinds").append(element("li", "", change, element("small", "", won ? reason : `${reason} (not in the final text)`)));
   }
 }
 
@@ -96,6 +106,7 @@ function showAlternatives() {
 
 showWinner();
 showBill();
+showRewinds();
 showScoreAlong();
 showTree();
 showAlternatives();

@@ -24,7 +24,9 @@ def write_report(file: Path, result: Result, trace: Trace) -> None:
     page, style, script = (
         files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     )
-    data = json.dumps({"result": result.to_dict(), "along": trace.along, "nodes": trace.nodes()})
+    data = json.dumps(
+        {"result": result.to_dict(), "along": trace.along, "rewinds": trace.rewinds(), "nodes": trace.nodes()}
+    )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # With no "<" in it, no text can end the element that holds the data.
     html = page.format(style=style, script=script, digest=digest, data=data.replace("<", "\\u003c"))

@@ -1,1 +1,1 @@
-"""Batching, budgets, caching and the background loop."""
+"""The background loop, batching, tasks and seeds."""

@@ -1,1 +1,1 @@
-"""Ready-made scorers that need no model."""
+"""Ready-made soft scorers that need no model."""

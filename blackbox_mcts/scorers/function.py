@@ -1,21 +1,12 @@
-"""Plain functions of the continuation, as scorers."""
+"""Scorers from users' plain functions."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
+from blackbox_mcts.constraints.base import Constraint
 from blackbox_mcts.errors import InputError
-from blackbox_mcts.runtime.batching import Batcher
-from blackbox_mcts.runtime.tasks import gather
-from blackbox_mcts.scorer import Candidate, ScoreFunction, Scorer, ScorerLike, Verdict
-
-
-def as_scorer(scorer: ScorerLike) -> Scorer:
-    if isinstance(scorer, Scorer):
-        return scorer
-    if isinstance(scorer, type) or not callable(scorer):
-        raise InputError(f"{scorer!r} is no scorer; pass an instance of Scorer, or a function from text to a score.")
-    return _Function(scorer)
+from blackbox_mcts.result import Verdict
+from blackbox_mcts.scorer import Candidate, Product, Scorer, ScorerLike, Violation, is_hard, name_of, terms_of
 
 
 def hard(predicate: Callable[[str], object]) -> Scorer:
@@ -25,35 +16,22 @@ def hard(predicate: Callable[[str], object]) -> Scorer:
     return _Predicate(predicate)
 
 
+def checker(find: Callable[[str], Violation | None]) -> Scorer:
+    """A hard constraint from a cheap, pure function that reads the text so far, and says where it goes wrong."""
+    if not callable(find) or inspect.iscoroutinefunction(find):
+        raise InputError(f"checker() cannot use {find!r}; pass a plain function from text to a Violation or None.")
+    return _Checker(find)
+
+
 def when_finished(scorer: ScorerLike) -> Scorer:
-    """A soft scorer that is asked about finished texts only, such as one that runs the text as a program."""
-    return _WhenFinished(as_scorer(scorer))
+    """The same scorer, asked about finished texts only, such as one that runs the text as a program."""
+    terms = terms_of(scorer)
+    if not any(is_hard(each) for each, _ in terms):
+        return _SoftWhenFinished(scorer if isinstance(scorer, Scorer) else terms[0][0])
+    return Product([((_HardWhenFinished if is_hard(each) else _SoftWhenFinished)(each), own) for each, own in terms])
 
 
-def _name_of(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__)
-
-
-class _Function(Scorer):
-    def __init__(self, function: ScoreFunction) -> None:
-        self._function = function
-        # One thread: a slow function must not hold up requests, and need not be thread-safe.
-        # Small batches, because one that has begun cannot be cancelled.
-        self._calls: Batcher[str, Any] = Batcher(lambda texts: list(map(function, texts)), size=8)
-
-    @property
-    def name(self) -> str:
-        return _name_of(self._function)
-
-    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
-        return await gather(self._score(candidate.text) for candidate in candidates)
-
-    async def _score(self, text: str) -> float | None:
-        score = await self._calls.submit(text)
-        return await score if inspect.isawaitable(score) else score  # type: ignore[no-any-return]
-
-
-class _WhenFinished(Scorer):
+class _SoftWhenFinished(Scorer):
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
 
@@ -70,16 +48,39 @@ class _WhenFinished(Scorer):
         await self._scorer.aclose()
 
 
+class _HardWhenFinished(_SoftWhenFinished):
+    def check(self, candidate: Candidate, /) -> Verdict | None:
+        return self._scorer.check(candidate) if candidate.finished else Verdict.UNMET
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        return self._scorer.violation(candidate) if candidate.finished else None
+
+    def suggest(self, candidate: Candidate, /) -> Iterable[str]:
+        return self._scorer.suggest(candidate)
+
+
 class _Predicate(Scorer):
     def __init__(self, predicate: Callable[[str], object]) -> None:
         self._predicate = predicate
 
     @property
     def name(self) -> str:
-        return _name_of(self._predicate)
+        return name_of(self._predicate)
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         return [float(bool(self._predicate(each.text))) if each.finished else None for each in candidates]
 
     def check(self, candidate: Candidate, /) -> Verdict:
         return Verdict.MET if candidate.finished and self._predicate(candidate.text) else Verdict.UNMET
+
+
+class _Checker(Constraint):
+    def __init__(self, find: Callable[[str], Violation | None]) -> None:
+        self._find = find
+
+    @property
+    def name(self) -> str:
+        return name_of(self._find)
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        return self._find(candidate.text)

@@ -1,1 +1,1 @@
-"""The search methods, and the text, model and score bookkeeping that they share."""
+"""What every method builds on: prefixes, drafts, ratings, and the context that holds them."""

@@ -2,22 +2,43 @@
 
 import asyncio
 import bisect
+import contextlib
+import random
 import re
-from collections.abc import Awaitable, Collection, Sequence
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from blackbox_mcts.billing.budget import Bill, one_request
 from blackbox_mcts.errors import BudgetError, PrefixError, ProviderError
-from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling, Span, Token, TopTokens
-from blackbox_mcts.runtime.budget import Bill, one_request
+from blackbox_mcts.provider import (
+    Capabilities,
+    Hints,
+    LogitProvider,
+    Query,
+    Sampling,
+    Span,
+    Step,
+    Token,
+    TopTokens,
+    by_likelihood,
+    draw,
+)
+from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.search.prefix import Prefix
-
-Reply = TypeVar("Reply")
 
 # So many failures with no success between them are the endpoint's fault, not the prefixes'.
 _FAILURES_IN_A_ROW = 4
 _SPAN_TOP_K = 20  # A span has a list at every position, and long ones slow a server down.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Style:
+    temperature: float = 1.0
+    top_p: float = 1.0
+
+    def sampling(self, n: int, length: int, seed: int) -> Sampling:
+        return Sampling(n, length=length, seed=seed, needs_logprobs=False, **vars(self))
 
 
 class Model:
@@ -30,6 +51,8 @@ class Model:
         self.meter = root.meter
         self.exhausted = False
         self.lost: PrefixError | None = None
+        self.gives_top_lists = True  # Until a request for one shows otherwise.
+        self._prompt_length = root.length
         self._provider = provider
         self._own = own
         self._failures = 0
@@ -43,11 +66,30 @@ class Model:
             self._tops[key] = asyncio.create_task(self._top(query))
         return await self._tops[key]
 
-    async def sample(self, prefix: Prefix, how: Sampling, *, with_top_lists: bool) -> Sequence[Span] | None:
-        query = replace(
-            self.root, tokens=prefix.tokens, top_k=min(self.root.top_k, _SPAN_TOP_K) if with_top_lists else 0
-        )
-        return await self._survive(self._provider.sample(query, how))
+    async def sample(self, prefix: Prefix, how: Sampling, hints: Hints, *, listed: bool) -> Sequence[Span] | None:
+        with self._surviving():
+            return await self._provider.sample(self._query(prefix, hints, listed), how)
+        return None
+
+    async def stream(
+        self, prefix: Prefix, how: Sampling, hints: Hints, *, listed: bool, row: int = 0
+    ) -> AsyncGenerator[Step, None]:
+        """One request's steps, as many as the budget covers."""
+        # Servers fail on a sample that starts in mid-character, so that one is finished from top lists.
+        if not self.abilities.samples or prefix.half_character:
+            top = await self.top(prefix)
+            if ranked := [pair for pair in by_likelihood(top.logprobs if top else {}) if pair[0].data or pair[0].eos]:
+                rng = random.Random(derive_seed(how.seed, row))
+                token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]
+                yield Step(token, logprob=logprob, top=top)
+            return
+        seed = derive_seed(how.seed, row) if row else how.seed
+        how = replace(how, seed=seed, length=self._most(how.length, lambda size: self.greatest_bill(prefix, 1, size)))
+        with self._surviving():
+            async with contextlib.aclosing(self._provider.stream(self._query(prefix, hints, listed), how)) as steps:
+                async for step in steps:
+                    self._failures = 0
+                    yield step
 
     async def spell(self, text: str) -> tuple[Token, ...]:
         if text not in self._spellings:
@@ -57,22 +99,23 @@ class Model:
     def bill(self, start: int, n: int, length: int) -> Bill:
         """The expected bill of `n` spans of `length` tokens, after a prefix of `start`."""
         if not self.abilities.samples:
-            return one_request(self.root.length + start + length // 2, 1) * (n * length)
+            return one_request(self._prompt_length + start + length // 2, 1) * (n * length)
         requests = -(-n // (self.abilities.max_n or n))
-        return one_request(self.root.length + start, 0) * requests + Bill(generated_tokens=n * length)
+        return one_request(self._prompt_length + start, 0) * requests + Bill(generated_tokens=n * length)
 
     def greatest_bill(self, prefix: Prefix, n: int, length: int) -> Bill:
         """`bill` as the meter would be charged, where the prefix's length is only known to be below a bound."""
-        bill = self.bill(prefix.length, n, length)
+        bill = self.bill(prefix.size, n, length)
         query = replace(self.root, tokens=prefix.tokens)
         return bill + Bill(prompt_tokens=(query.greatest_length - query.length) * bill.requests)
 
     def affordable_samples(self, prefix: Prefix, n: int, length: int) -> int:
         """As many of `n` samples as the budget covers, but at least one."""
-        fewer = range(2, n + 1)
-        return 1 + bisect.bisect(
-            fewer, False, key=lambda k: not self.meter.affords(self.greatest_bill(prefix, k, length))
-        )
+        return self._most(n, lambda count: self.greatest_bill(prefix, count, length))
+
+    def price(self, start: int, length: int) -> float:
+        """Of one request after a prefix of `start` tokens, in generated tokens."""
+        return self.meter.budget.weigh(one_request(self._prompt_length + start, length))
 
     def resume(self) -> None:
         """Release the reserve, and forget what the budget refused."""
@@ -85,23 +128,33 @@ class Model:
         if self._provider is not self._own:  # Our wrappers are closed; the user's provider is not.
             await self._provider.aclose()
 
-    async def _top(self, query: Query) -> TopTokens | None:
-        return await self._survive(self._provider.next_tokens(query))
+    def _query(self, prefix: Prefix, hints: Hints, listed: bool) -> Query:
+        top_k = min(self.root.top_k, _SPAN_TOP_K) if listed else 0
+        return replace(self.root, tokens=prefix.tokens, top_k=top_k, hints=hints)
 
-    async def _survive(self, request: Awaitable[Reply]) -> Reply | None:
+    def _most(self, wanted: int, bill_of: Callable[[int], Bill]) -> int:
+        if self.meter.affords(bill_of(wanted)):
+            return wanted
+        return 1 + bisect.bisect(range(2, wanted), False, key=lambda count: not self.meter.affords(bill_of(count)))
+
+    async def _top(self, query: Query) -> TopTokens | None:
+        with self._surviving():
+            return await self._provider.next_tokens(query)
+        return None
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
         try:
-            reply = await request
+            yield
         except BudgetError:
             self.exhausted = True
-            return None
         except PrefixError as error:
             self._failures += 1
             if self._failures >= _FAILURES_IN_A_ROW:
                 raise ProviderError(str(error)) from error
             self.lost = error
-            return None
-        self._failures = 0
-        return reply
+        else:
+            self._failures = 0
 
 
 def _guess_tokens(text: str) -> list[Token]:

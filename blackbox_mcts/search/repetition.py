@@ -1,8 +1,11 @@
-"""Repetition control that does not depend on the offset of the model's logits."""
+"""Tells a loop from ordinary text, for the methods whose search for a high score would otherwise find one."""
 
+from collections.abc import Iterable
 from itertools import islice
 
+from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.search.rules import Rules
 
 Phrase = tuple[str, ...]
 
@@ -11,15 +14,11 @@ _WINDOW = 64  # Loops are short. Further back than this, a repeated phrase is or
 
 
 class Repetition:
-    """Forbids a phrase of three tokens that the text has just used, or that a text already chosen has."""
+    """Finds a phrase of three tokens that the text has just used, or that a text already chosen has."""
 
-    def __init__(self) -> None:
-        self._taken: set[Phrase] = set()
+    def __init__(self, chosen: Iterable[Prefix]) -> None:
+        self._taken = {phrase for each in chosen for phrase in _phrases(_marked(_pieces(each, each.length)))}
         self._last_seen: tuple[Prefix | None, list[str], set[Phrase]] = None, [], set()
-
-    def avoid(self, chosen: Prefix) -> None:
-        """Keep later texts from sharing a phrase with `chosen`, or from being `chosen` if it is very short."""
-        self._taken.update(_phrases(_marked(_pieces(chosen, chosen.length))))
 
     def ends_in_repeat(self, prefix: Prefix, *, within_text: bool = True) -> bool:
         if prefix.parent is None or not (prefix.piece or prefix.finish):
@@ -30,7 +29,8 @@ class Repetition:
         _, before, earlier = self._last_seen
         ending = [*before[-_PHRASE:], *filter(None, [prefix.piece])][-_PHRASE:]
         last = tuple(_marked(ending) if prefix.finish else ending)
-        return last in self._taken or (within_text and bool(prefix.piece) and last in earlier)
+        is_a_number = prefix.piece.strip(" ,.").isdigit() or "".join(ending).strip(" ,.").isdigit()
+        return last in self._taken or (within_text and bool(prefix.piece) and not is_a_number and last in earlier)
 
 
 def _pieces(prefix: Prefix, window: int) -> list[str]:
@@ -45,3 +45,20 @@ def _marked(pieces: list[str]) -> list[str]:
 
 def _phrases(pieces: list[str]) -> list[Phrase]:
     return list(zip(*(pieces[start:] for start in range(_PHRASE)), strict=False))
+
+
+def out_of_a_loop(rules: Rules, prefix: Prefix) -> Prefix:
+    """`prefix` or, if it has just said the same thing twice running, the same with the next likeliest last token."""
+    top = prefix.step.top
+    if not top or not prefix.parent or not _ends_in_a_loop(prefix):
+        return prefix
+    listed = (Step(token, logprob=value, top=top) for token, value in by_likelihood(top.logprobs) if token.data)
+    others = (rules.advance(prefix.parent, step) for step in listed)
+    return next((each for each in others if isinstance(each, Prefix) and not _ends_in_a_loop(each)), prefix)
+
+
+def _ends_in_a_loop(prefix: Prefix) -> bool:
+    pieces = _pieces(prefix, _WINDOW)
+    sizes = (size for size in range(2, len(pieces) // 2 + 1) if pieces[-1] == pieces[-1 - size])
+    twice = (pieces[-size:] for size in sizes if pieces[-size:] == pieces[-2 * size : -size])
+    return any(character.isalpha() for phrase in twice for character in "".join(phrase))

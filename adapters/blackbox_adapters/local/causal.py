@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -12,7 +13,10 @@ import torch
 from blackbox_adapters.local.loading import running
 from blackbox_adapters.local.prefix_cache import Ids, PrefixCache
 from blackbox_adapters.local.vocabulary import Vocabulary
-from blackbox_mcts.provider import Sampling, Step, TopTokens
+from blackbox_mcts.provider import Sampling, Step, TopTokens, draw
+
+_MASKED_AMONG = 4096  # The likeliest tokens. The check of the text catches what a mask lets through.
+_LEGAL_TOKENS = 128
 
 log = logging.getLogger("blackbox_mcts")
 
@@ -24,6 +28,7 @@ class Question:
     include: Sequence[int] = ()
     temperature: float = 1.0
     draw: tuple[Sampling, random.Random] | None = None  # Without it, only the step's top list means anything.
+    avoid: frozenset[str] = frozenset()  # Characters that the drawn token may not hold.
 
 
 class CausalModel:
@@ -41,10 +46,23 @@ class CausalModel:
             logits = self._next_logits([question.ids for question in questions]).float()
             logprobs = logits.log_softmax(-1)
             tops = self._top_lists(questions, logprobs, (logits.amax(-1) - logprobs.amax(-1)).tolist())
-            chosen = _choose(questions, logprobs)
+            chosen = list(map(self._masked, questions, _choose(questions, logprobs), logprobs))
             values = logprobs[range(len(chosen)), chosen].tolist()
         steps = zip(chosen, values, tops, strict=True)
         return [Step(self._vocabulary.token(id), logprob=value, top=top) for id, value, top in steps]
+
+    def _masked(self, question: Question, id: int, logprobs: torch.Tensor) -> int:
+        """The mask waits for a draw that needs it, so a legal reply is the same with it as without."""
+
+        def is_legal(id: int) -> bool:
+            return question.avoid.isdisjoint(self._vocabulary.token(id).text)
+
+        if not question.avoid or not question.draw or is_legal(id):
+            return id
+        likeliest = logprobs.topk(min(len(logprobs), _MASKED_AMONG)).indices.tolist()
+        legal = list(islice(filter(is_legal, likeliest), _LEGAL_TOKENS))
+        how, rng = question.draw
+        return legal[draw(logprobs[legal].tolist(), rng, how.temperature, how.top_p)] if legal else id
 
     def _next_logits(self, sequences: list[Ids]) -> torch.Tensor:
         if all(len(ids) <= self._longest_cached for ids in sequences):

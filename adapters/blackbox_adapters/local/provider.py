@@ -1,7 +1,7 @@
 """A local transformers model as a `LogitProvider`."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from blackbox_mcts.provider import Prompt
 from blackbox_mcts.runtime.batching import Batcher
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.text.opening import THINK
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -57,6 +58,7 @@ class TransformersProvider(LogitProvider):
         self._capabilities = Capabilities(
             top_k=top_k,
             context=loading.context_of(loaded),
+            may_think=THINK in str(tokenizer.chat_template),
             identity=loading.identity_of(str(model), loaded) if named else None,
         )
 
@@ -69,18 +71,15 @@ class TransformersProvider(LogitProvider):
         return step.top
 
     async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
-        async def sample_one(ids: tuple[int, ...], rng: random.Random) -> Span:
-            steps: list[Step] = []
-            while len(steps) < how.length and not (steps and steps[-1].token.eos):
-                step = await self._batcher.submit(self._question(ids=ids, top_k=query.top_k, draw=(how, rng)), ticket)
-                assert step.token.id is not None
-                ids += (step.token.id,)
-                steps.append(step)
-            return Span(tuple(steps))
+        async def sample_one(row: int) -> Span:
+            return Span(tuple([step async for step in self._steps(query, how, row, ticket)]))
 
         # Taking turns among more rows than the cache holds would evict each row's keys before its next step.
-        ids, ticket = self._ids(query), self._batcher.ticket()
-        return await gather(sample_one(ids, random.Random(derive_seed(how.seed, row))) for row in range(how.n))
+        ticket = self._batcher.ticket()
+        return await gather(map(sample_one, range(how.n)))
+
+    def stream(self, query: Query, how: Sampling, /) -> AsyncGenerator[Step, None]:
+        return self._steps(query, how, 0, self._batcher.ticket())
 
     async def capabilities(self, meter: Meter, /) -> Capabilities:
         return self._capabilities
@@ -94,6 +93,19 @@ class TransformersProvider(LogitProvider):
     async def aclose(self) -> None:
         """Frees the keys and values. The provider stays usable."""
         await self._batcher.between_batches(self._model.cache.clear)
+
+    async def _steps(self, query: Query, how: Sampling, row: int, ticket: int) -> AsyncGenerator[Step, None]:
+        ids, draw = self._ids(query), (how, random.Random(derive_seed(how.seed, row)))
+        avoid = frozenset(query.hints.avoid)
+        for _ in range(how.length):
+            step = await self._batcher.submit(
+                self._question(ids=ids, top_k=query.top_k, draw=draw, avoid=avoid), ticket
+            )
+            assert step.token.id is not None
+            yield step
+            if step.token.eos:
+                return
+            ids += (step.token.id,)
 
     def _ids(self, query: Query) -> tuple[int, ...]:
         tokens = list(query.prompt_tokens or self._vocabulary.encode_prompt(query.prompt))

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from blackbox_adapters.remote.reply import Reply
+from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import InputError, Query, Sampling, Token
-from blackbox_mcts.provider import Prompt
+from blackbox_mcts.provider import Hints, Prompt
 
 Json = dict[str, Any]
+
+MOST_STOPS = 4  # What every server that takes stop strings allows.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,7 @@ class Ask:
     queries: Sequence[Query]  # Several only for top lists.
     how: Sampling
     top_k: int
+    hints: Hints = field(default_factory=Hints)
     listing: bool = False  # Only the first top list matters, not the sample.
     insist: bool = False  # The last sample hid that list, so force a harmless one if that can be done.
 
@@ -41,6 +45,9 @@ class Api(ABC):
     samples: ClassVar[bool] = True
     takes_fragments: ClassVar[bool] = False  # Whether a prefix may end in half a character.
     is_generic: ClassVar[bool] = False  # Then `n` and many prompts are tried, not assumed.
+    streams = True
+    takes_schema = False
+    may_think = False
     max_n: int | None = 1
     context: int | None = None
     overrun = 0  # Tokens that the server may add to a sample, to finish a character.
@@ -56,6 +63,18 @@ class Api(ABC):
     @abstractmethod
     def read(self, body: Any, ask: Ask) -> Reply:
         """It may assume the shape: the transport turns a `KeyError` and its kin into a clear message."""
+
+    def hint_fields(self, hints: Hints) -> Json:
+        """What to add to the body, for those of `hints` that this server can enforce."""
+        return {}
+
+    def stream_request(self, body: Json) -> tuple[str, Json]:
+        """The route and the body that ask for the same as a stream."""
+        return self.route, body | {"stream": True}
+
+    def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
+        """As `read`, for a format that `streams`."""
+        raise NotImplementedError
 
     async def meet(self) -> None:  # noqa: B027
         """Learn the server's limits from routes that are not billed."""

@@ -1,22 +1,30 @@
 """Sends one wire format's requests, and learns from the replies how much a request may ask for."""
 
+import contextlib
+import itertools
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from blackbox_adapters.remote import faults
 from blackbox_adapters.remote.api import Api, Ask, Json
 from blackbox_adapters.remote.reply import Choice, Reply
-from blackbox_mcts import InputError, PrefixError, ProviderError, Query, Sampling, Span, Token, TopTokens
-from blackbox_mcts.errors import BudgetError
-from blackbox_mcts.runtime.budget import Bill
+from blackbox_adapters.remote.stream import Received
+from blackbox_adapters.remote.transport import Tally
+from blackbox_mcts import InputError, PrefixError, Query, Sampling, Span, Step, Token, TopTokens
+from blackbox_mcts.billing.budget import Bill
+from blackbox_mcts.errors import BudgetError, NoLogprobsError
+from blackbox_mcts.provider import Hints
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 
 _SMALLEST_CAP_ON_K = 5
 _LISTING_ATTEMPTS = 3
+_REMEMBERED_HINTS = 100
+_BRANCH_ERRORS = (faults.RejectedError, faults.InvalidOutputError, faults.PassingError, BudgetError)
 
 log = logging.getLogger("blackbox_mcts")
 
@@ -33,6 +41,8 @@ class Client:
         self._failed_merges = 0
         self._merges_to_skip = 0
         self._warned = False
+        self._refused_hints = deque[Hints](maxlen=_REMEMBERED_HINTS)
+        self.streams = api.streams
         self.route_is_missing = False
 
     async def top_lists(self, queries: Sequence[Query]) -> list[TopTokens | Exception]:
@@ -56,16 +66,100 @@ class Client:
             log.warning("%s reports no real log-probability for some tokens, so theirs is unknown.", self._where)
         return [choice.span(with_fragments=self.api.takes_fragments) for choice in choices]
 
+    async def stream(self, query: Query, how: Sampling) -> AsyncGenerator[Step, None]:
+        """A stream that breaks goes on from the tokens received. Where that cannot be, it is asked for again."""
+        received: list[Token] = []
+        for attempt in itertools.count(1):
+            kept = received if self.api.continues else []
+            rest = (
+                replace(query, tokens=(*query.tokens, *kept), hints=replace(query.hints, schema=None))
+                if kept
+                else query
+            )
+            own = replace(how, length=how.length - len(kept), seed=derive_seed(how.seed, len(kept))) if kept else how
+            before = len(received)
+            repeated = iter(received[len(kept) :])
+            try:
+                async with contextlib.aclosing(self._stream_once(rest, own)) as steps:
+                    async for step in steps:
+                        if (earlier := next(repeated, None)) is None:
+                            received.append(step.token)
+                            yield step
+                        elif earlier.data != step.token.data:
+                            raise PrefixError(f"a reply from {self._where} broke off; try again.")
+                return
+            except _BRANCH_ERRORS as error:
+                may_go_on = len(received) > before or (received and not kept and attempt < faults.ATTEMPTS)
+                if not may_go_on or not isinstance(error, faults.PassingError | faults.InvalidOutputError):
+                    raise self._branch_error(error, rest) from None
+            if len(received) >= how.length:
+                return
+
+    async def _stream_once(self, query: Query, how: Sampling) -> AsyncGenerator[Step, None]:
+        """A refusal is tried again unstreamed, which finds out what the server will not take."""
+        ask = self._within_limits(self._sampling(query, how, 0, 1))
+        body, tally = await self._prepared(ask)
+        route, body = self.api.stream_request(body)
+
+        def read(events: AsyncIterator[Any], is_whole: bool) -> AsyncGenerator[Step, None]:
+            return (self._steps_of_a_reply if is_whole else self._steps_of_a_stream)(events, ask, tally)
+
+        try:
+            async with contextlib.aclosing(
+                self.api.transport.stream(route, _merge(body, self._extra_body), read=read, tally=tally)
+            ) as steps:
+                async for step in steps:
+                    yield step
+            return
+        except (faults.RejectedError, faults.InvalidOutputError) as error:
+            is_refused = _may_be_a_limit(error) or (route != self.api.route and type(error) is faults.RejectedError)
+            if tally.generated_tokens or not (is_refused or isinstance(error, faults.InvalidOutputError)):
+                raise
+        [choice, *_] = await self._sample(ask)
+        self.streams = not is_refused or self._within_limits(ask) != ask
+        for step in choice.span(with_fragments=self.api.takes_fragments).steps:
+            yield step
+
+    async def _steps_of_a_stream(
+        self, events: AsyncIterator[Any], ask: Ask, tally: Tally
+    ) -> AsyncGenerator[Step, None]:
+        received, read = (
+            Received(ask.how.length, with_fragments=self.api.takes_fragments),
+            self.api.transport.read_reply,
+        )
+        async for event in events:
+            steps = read(event, lambda event: received.add(self.api.read_event(event, ask, received)))
+            tally.prompt_tokens = received.prompt_tokens
+            tally.generated_tokens = max(received.generated_tokens or 0, received.tokens - received.is_whole)
+            for step in steps:
+                yield step
+        if not received.is_whole:
+            raise faults.PassingError(f"the stream from {self._where} broke off; try again.")
+        tally.generated_tokens = received.generated_tokens or max(1, received.tokens)
+        for step in read(received, Received.rest):
+            yield step
+
+    async def _steps_of_a_reply(self, bodies: AsyncIterator[Any], ask: Ask, tally: Tally) -> AsyncGenerator[Step, None]:
+        reply = self.api.transport.read_reply(await anext(bodies), lambda body: self._read(body, ask))
+        self.streams = False
+        tally.prompt_tokens, tally.generated_tokens = reply.prompt_tokens, reply.generated()
+        for step in reply.choices[0].span(with_fragments=self.api.takes_fragments).steps:
+            yield step
+
+    def _sampling(self, query: Query, how: Sampling, first: int, n: int) -> Ask:
+        top_k = self._given_top_k or query.top_k or 1  # One alternative tells a real certainty from a missing value.
+        return Ask(
+            queries=[query], how=replace(how, n=n, seed=derive_seed(how.seed, first)), top_k=top_k, hints=query.hints
+        )
+
     async def _choices(self, query: Query, how: Sampling, first: int, n: int) -> list[Choice | Exception]:
         """Samples `first` to `first + n`. A request's seed depends on `first` alone, whatever was learnt before."""
         if n > 1 and self.refused_n is not None and n >= self.refused_n:
             parts = await gather(self._choices(query, how, row, 1) for row in range(first, first + n))
             return [outcome for part in parts for outcome in part]
-        top_k = self._given_top_k or query.top_k or 1  # One alternative tells a real certainty from a missing value.
-        ask = Ask(queries=[query], how=replace(how, n=n, seed=derive_seed(how.seed, first)), top_k=top_k)
         try:
-            choices = await self._sample(ask)
-        except (faults.RejectedError, faults.InvalidOutputError, faults.PassingError, BudgetError) as error:
+            choices = await self._sample(self._sampling(query, how, first, n))
+        except _BRANCH_ERRORS as error:
             return [self._branch_error(error, query)]
         if len(choices) == 1 < n:
             self.refused_n = min(self.refused_n or n, n)
@@ -109,14 +203,14 @@ class Client:
         for attempt in range(_LISTING_ATTEMPTS):
             try:
                 choice = choice or (await self._send(self._listing([query], attempt))).choices[0]
-            except (faults.RejectedError, faults.InvalidOutputError, faults.PassingError, BudgetError) as error:
+            except _BRANCH_ERRORS as error:
                 return self._branch_error(error, query)
             if ended:
                 choice = choice.knowing_the_end()
             if top := choice.top(with_fragments=self.api.takes_fragments):
                 return top
             if choice.entries and choice.text and choice.text.isascii():
-                raise ProviderError(
+                raise NoLogprobsError(
                     f"{self._where} gives no top lists of log-probabilities, which this method needs; "
                     "use the method rerank, or another model."
                 )
@@ -131,48 +225,59 @@ class Client:
         top_k = self._given_top_k or queries[0].top_k or self.api.default_top_k
         return Ask(queries=queries, how=how, top_k=top_k, listing=True, insist=attempt > 0)
 
+    def _within_limits(self, ask: Ask) -> Ask:
+        hints = Hints() if ask.hints in self._refused_hints else ask.hints
+        return replace(ask, top_k=min(ask.top_k, self.largest_top_k or ask.top_k), hints=hints)
+
     async def _send(self, ask: Ask, *, retry: bool = True) -> Reply:
-        """Lowers a `top_k` that we chose ourselves, if the server refuses it."""
-        ask = replace(ask, top_k=min(ask.top_k, self.largest_top_k or ask.top_k))
+        """Leaves out hints, and then lowers a `top_k` that we chose ourselves, if the server refuses them."""
+        ask = self._within_limits(ask)
         try:
             return await self._post(ask, retry)
         except faults.RejectedError as error:
             stated = re.search(r"max allowed: ([1-9]\d{0,5})", str(error))
             cap = int(stated[1]) if stated else _SMALLEST_CAP_ON_K
-            alone = ask.how.n == len(ask.queries) == 1
-            if self._given_top_k or ask.top_k <= cap or not _may_be_a_limit(error) or not (alone or stated):
+            may_be_k = not self._given_top_k and ask.top_k > cap and (ask.how.n == len(ask.queries) == 1 or stated)
+            may_be_hints = self.api.hint_fields(ask.hints) and not (may_be_k and re.search("logprob|top_n", str(error)))
+            if not _may_be_a_limit(error) or not (may_be_k or may_be_hints):
                 raise
-        reply = await self._post(replace(ask, top_k=cap), retry)
+        if may_be_hints:
+            reply = await self._send(replace(ask, hints=Hints()), retry=retry)
+            self._refused_hints.append(ask.hints)
+            return reply
+        reply = await self._send(replace(ask, top_k=cap), retry=retry)
         self.largest_top_k = cap
         return reply
 
     async def _post(self, ask: Ask, retry: bool) -> Reply:
-        def read(body: Any) -> Reply:
-            reply = self.api.read(body, ask)
-            if ask.how.needs_logprobs and any(choice.lacks_logprobs for choice in reply.choices):
-                raise ProviderError(
-                    f"{self._where} gives no log-probabilities (logprobs) for this model or route; "
-                    "try another model or api, or the method rerank, which needs none."
-                )
-            return reply
+        body, tally = await self._prepared(ask)
+        return await self.api.transport.generate(
+            self.api.route,
+            _merge(body, self._extra_body),
+            read=lambda body: self._read(body, ask),
+            tally=tally,
+            retry=retry,
+        )
 
+    async def _prepared(self, ask: Ask) -> tuple[Json, Tally]:
         ask = replace(ask, queries=[await self.api.with_ids(query) for query in ask.queries])
-        rows = len(ask.queries) * ask.how.n
         most = Bill(
             requests=1,
             prefixes=len(ask.queries),
             prompt_tokens=sum(query.greatest_length for query in ask.queries),
-            generated_tokens=rows * (ask.how.length + self.api.overrun),
+            generated_tokens=len(ask.queries) * ask.how.n * (ask.how.length + self.api.overrun),
         )
-        return await self.api.transport.generate(
-            self.api.route,
-            _merge(self.api.request(ask), self._extra_body),
-            read=read,
-            meter=ask.queries[0].meter,
-            most=most,
-            expected=sum(query.length for query in ask.queries),
-            retry=retry,
-        )
+        tally = Tally(ask.queries[0].meter, most, expected=sum(query.length for query in ask.queries))
+        return _merge(self.api.request(ask), self.api.hint_fields(ask.hints)), tally
+
+    def _read(self, body: Any, ask: Ask) -> Reply:
+        reply = self.api.read(body, ask)
+        if ask.how.needs_logprobs and any(choice.lacks_logprobs for choice in reply.choices):
+            raise NoLogprobsError(
+                f"{self._where} gives no log-probabilities (logprobs) for this model or route; "
+                "try another model or api, or the default method, which needs none."
+            )
+        return reply
 
     def _branch_error(self, error: Exception, query: Query) -> Exception:
         """What a failed request means for one branch. What would fail every branch is raised instead."""

@@ -39,6 +39,7 @@ class Limiter:
     def succeeded(self) -> None:
         self._limit = min(self._most, self._limit + 1 / self._limit) if self._opened else self._most
         self._opened = True
+        self._admit()  # A stream keeps its slot long after it has shown that the server answers.
 
     def throttled(self, sent_at: float) -> None:
         """Halve the limit, but once for all the requests that were sent under the old one."""

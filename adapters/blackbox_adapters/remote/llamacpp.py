@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from blackbox_adapters.remote.api import Api, Ask, Json, one_or_many
-from blackbox_adapters.remote.openai import chat_entry
+from blackbox_adapters.remote.openai import chat_entry, llama_hint_fields
 from blackbox_adapters.remote.reply import Choice, Entry, Reply, count
-from blackbox_mcts import InputError, Token
-from blackbox_mcts.provider import Prompt
+from blackbox_adapters.remote.stream import Delta, Received
+from blackbox_mcts import InputError, Query, Token
+from blackbox_mcts.provider import Hints, Prompt
+from blackbox_mcts.text.opening import THINK
 
 _FALLBACK_TEMPLATE_MARK = "<|im_start|>"  # The server uses ChatML for a model that has no template of its own.
 
@@ -20,6 +22,7 @@ class LlamaCpp(Api):
     max_prompts = 16
     continues_chat = True
     takes_fragments = True
+    takes_schema = True
 
     _start: Sequence[Token] = ()
     _end_ids: Sequence[int | None] = ()
@@ -28,8 +31,10 @@ class LlamaCpp(Api):
         def read(props: Any) -> tuple[str, str]:
             self.max_n = count(props["total_slots"]) or 1
             self.context = count(props["default_generation_settings"]["n_ctx"]) or None
+            self.may_think = THINK in str(props.get("chat_template"))
             return props.get("bos_token") or "", props.get("eos_token") or ""
 
+        self._spellings: dict[bytes, Sequence[Token]] = {}
         start, end = await self.transport.look_up("/props", read=read)
         self._start = (await self._tokens(start))[-1:]
         self._end_ids = [token.id for token in (await self._tokens(end))[-1:]]
@@ -54,6 +59,33 @@ class LlamaCpp(Api):
             choices=[self._choice(result) for result in results],
             prompt_tokens=None if None in sizes else sum(filter(None, sizes)),
         )
+
+    def hint_fields(self, hints: Hints) -> Json:
+        return llama_hint_fields(hints)
+
+    def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
+        """A token that leaves a character unfinished has no event, so the character has only its last token's id."""
+        generated, stop = count(event.get("tokens_predicted")), event.get("stop_type")
+        entries = list(self._choice(event | {"stop_type": None}).entries) if event.get("tokens") else []
+        if entries and (unsent := min(generated or 0, ask.how.length) - received.tokens - len(entries)) > 0:
+            entries = [*[Entry(data=None)] * unsent, replace(entries[0], id=None), *entries[1:]]
+        return Delta(
+            text=event["content"],
+            entries=entries,
+            is_last=bool(event.get("stop")),
+            ended=stop == "eos",
+            prompt_tokens=count(event.get("tokens_evaluated")),
+            generated_tokens=generated,
+        )
+
+    async def with_ids(self, query: Query) -> Query:
+        """A text inside a prompt of ids would gain a space from SentencePiece."""
+        tokens: list[Token] = []
+        for token in query.tokens:
+            if token.id is None and token.data and token.data not in self._spellings:
+                self._spellings[token.data] = await self.tokenize(token.text) or [token]
+            tokens += self._spellings.get(token.data, []) if token.id is None else [token]
+        return replace(query, tokens=tokens)
 
     async def encode_prompt(self, prompt: Prompt) -> Sequence[Token]:
         text = prompt if isinstance(prompt, str) else await self._apply_template(prompt)

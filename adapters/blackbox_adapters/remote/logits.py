@@ -13,6 +13,7 @@ class Logits(Api):
     default_top_k = 50
     max_prompts = 64
     samples = False
+    streams = False
 
     def request(self, ask: Ask) -> Json:
         return self.named({"prompts": [query.text for query in ask.queries], "top_k": ask.top_k})

@@ -1,15 +1,19 @@
 """Ollama's native route. Its OpenAI completions route gives no log-probabilities."""
 
+import json
 from typing import Any
 
 from blackbox_adapters.remote.api import Api, Ask, Json
 from blackbox_adapters.remote.openai import chat_entry
 from blackbox_adapters.remote.reply import Choice, Reply, count
+from blackbox_adapters.remote.stream import Delta, Received
+from blackbox_mcts.provider import Hints
 
 
 class Ollama(Api):
     name = "ollama"
     route = "/api/generate"
+    takes_schema = True
 
     def request(self, ask: Ask) -> Json:
         how = ask.how
@@ -37,3 +41,14 @@ class Ollama(Api):
             length=min(generated or 0, ask.how.length),
         )
         return Reply(choices=[choice], prompt_tokens=count(body.get("prompt_eval_count")), generated_tokens=generated)
+
+    def hint_fields(self, hints: Hints) -> Json:
+        return {"format": json.loads(hints.schema)} if hints.schema else {}
+
+    def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
+        reply = self.read(event, ask)
+        [choice] = reply.choices
+        counts = {"prompt_tokens": reply.prompt_tokens, "generated_tokens": reply.generated_tokens}
+        return Delta(
+            text=choice.text, entries=choice.entries, is_last=bool(event.get("done")), ended=choice.ended, **counts
+        )

@@ -1,12 +1,18 @@
 """OpenAI's completions and chat routes, which many other servers imitate."""
 
+import json
 from typing import Any
 
 from blackbox_adapters.remote.api import Api, Ask, Json, one_or_many, prompts_of
+from blackbox_adapters.remote.hints import gbnf_without
 from blackbox_adapters.remote.reply import Choice, Entry, Reply, count, entry
+from blackbox_adapters.remote.stream import Delta, Received
+from blackbox_mcts.provider import Hints
+from blackbox_mcts.text.opening import END_OF_THINKING, THINK
 
 LLAMA_CPP_PYTHON = "me"  # How it signs its list of models.
 _AN_ORDINARY_TOKEN = "13"
+_ENDS = ("stop", "eos", "eos_token", "content_filter")
 
 
 class Completions(Api):
@@ -18,6 +24,8 @@ class Completions(Api):
 
     async def meet(self) -> None:
         self.overrun = 3 if self.server.owner == LLAMA_CPP_PYTHON else 0
+        self.streams = self.server.owner != LLAMA_CPP_PYTHON  # Its streams lose characters of several tokens.
+        self.takes_schema = self.takes_schema or self.server.owner == "llamacpp"
 
     def request(self, ask: Ask) -> Json:
         body = {"prompt": one_or_many(prompts_of(ask)), "max_tokens": ask.how.length, "logprobs": ask.top_k}
@@ -43,6 +51,25 @@ class Completions(Api):
             generated_tokens=count(usage.get("completion_tokens")),
         )
 
+    def hint_fields(self, hints: Hints) -> Json:
+        return llama_hint_fields(hints) if self.server.owner == "llamacpp" else {}
+
+    def stream_request(self, body: Json) -> tuple[str, Json]:
+        return self.route, body | {"stream": True, "stream_options": {"include_usage": True}}
+
+    def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
+        choice, usage = (event["choices"] or [{}])[0], event.get("usage") or {}
+        message = choice.get("delta") or {"content": choice.get("text")}
+        text, received.is_thinking = _with_thoughts(message, was_thinking=received.is_thinking)
+        return Delta(
+            text=text,
+            entries=_entries(choice),
+            is_last=bool(choice.get("finish_reason")),
+            ended=choice.get("finish_reason") in _ENDS,
+            prompt_tokens=count(usage.get("prompt_tokens")),
+            generated_tokens=count(usage.get("completion_tokens")),
+        )
+
 
 class Chat(Completions):
     """A final assistant message is taken for a finished turn, so only whole replies can be sampled."""
@@ -51,6 +78,7 @@ class Chat(Completions):
     route = "chat/completions"
     max_prompts = 1
     continues = False
+    takes_schema = True
 
     def request(self, ask: Ask) -> Json:
         prompt, endpoint = ask.queries[0].prompt, self.transport.endpoint
@@ -65,6 +93,19 @@ class Chat(Completions):
             body |= {"logprobs": True, "top_logprobs": ask.top_k}
         return self.named(body | self.sampling(ask))
 
+    def hint_fields(self, hints: Hints) -> Json:
+        if hints.schema is None:
+            return super().hint_fields(hints)
+        schema = {"name": "answer", "schema": json.loads(hints.schema)}
+        return {"response_format": {"type": "json_schema", "json_schema": schema}}
+
+
+def llama_hint_fields(hints: Hints) -> Json:
+    """llama.cpp draws a token before it asks the grammar, so a legal reply is the same with these as without."""
+    if hints.schema:
+        return {"json_schema": json.loads(hints.schema)}
+    return {"grammar": gbnf_without(hints.avoid)} if hints.avoid else {}
+
 
 def chat_entry(fields: Any) -> Entry:
     return entry(
@@ -77,10 +118,18 @@ def chat_entry(fields: Any) -> Entry:
 
 
 def _choice(choice: Any, ask: Ask) -> Choice:
-    text = choice["message"].get("content") or "" if "message" in choice else choice["text"]
+    text = _with_thoughts(choice["message"], was_thinking=False)[0] if "message" in choice else choice["text"]
     entries = _entries(choice)
-    ended = choice.get("finish_reason") in ("stop", "eos", "eos_token", "content_filter")
+    ended = choice.get("finish_reason") in _ENDS
     return Choice(text=text, entries=entries, ended=ended, length=0 if entries or ended else ask.how.length)
+
+
+def _with_thoughts(message: Any, *, was_thinking: bool) -> tuple[str, bool]:
+    """The text as the model wrote it, before the server took its thoughts apart, and whether it is still thinking."""
+    thoughts, answer = message.get("reasoning_content") or message.get("reasoning") or "", message.get("content") or ""
+    is_thinking = was_thinking or bool(thoughts)
+    opening = THINK * (is_thinking and not was_thinking) + thoughts + END_OF_THINKING * bool(is_thinking and answer)
+    return opening + answer, is_thinking and not answer
 
 
 def _entries(choice: Any) -> list[Entry]:

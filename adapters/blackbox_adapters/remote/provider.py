@@ -1,9 +1,10 @@
 """A hosted model as a `LogitProvider`."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +15,17 @@ from blackbox_adapters.remote.endpoint import Endpoint, read_key
 from blackbox_adapters.remote.merger import Merger
 from blackbox_adapters.remote.openai import Chat, Completions
 from blackbox_adapters.remote.transport import Transport
-from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Token, TopTokens
+from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_between, require_choice, require_count
 from blackbox_mcts.provider import Prompt
+
+# By OpenRouter's account of its upstreams, and so for some of OpenRouter's own too.
+_HOSTS_THAT_BILL_A_HUNG_UP_STREAM = (
+    "api.mistral.ai",
+    "api.groq.com",
+    "generativelanguage.googleapis.com",
+    "openrouter.ai",
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class RemoteProvider(LogitProvider):
         top_k: The size of a top list, sent as given. By default, the most that such a server allows, up to 50.
         api_key: By default it is read from `BLACKBOX_MCTS_API_KEY`, or from the variable named by `api_key_env`.
         concurrency: The most requests in flight. It never changes the text.
-        timeout: Seconds for one attempt.
+        timeout: Seconds for one attempt, or between two events of a stream.
         proxy: By default, the environment's.
         extra_body: Fields for every billed request. A null removes one of ours.
     """
@@ -85,6 +94,16 @@ class RemoteProvider(LogitProvider):
             return await super().sample(query, how)
         return await route.client.spans(query, how)
 
+    async def stream(self, query: Query, how: Sampling, /) -> AsyncGenerator[Step, None]:
+        route, query = await self._route_for(query)
+        client = route.client
+        # A reply's first draft is asked for whole in any case, and may as well be shown as it comes.
+        bills_in_full = query.tokens and self._transport.endpoint.host in _HOSTS_THAT_BILL_A_HUNG_UP_STREAM
+        steps = client.stream(query, how) if client.streams and not bills_in_full else super().stream(query, how)
+        async with contextlib.aclosing(steps):
+            async for step in steps:
+                yield step
+
     async def capabilities(self, meter: Meter, /) -> Capabilities:
         api = await self._api()
         # A hash, because the URL's query or an extra field may hold a secret.
@@ -97,6 +116,8 @@ class RemoteProvider(LogitProvider):
             continues=api.continues,
             continues_chat=api.continues_chat,
             samples=api.samples,
+            takes_schema=api.takes_schema,
+            may_think=api.may_think,
             charges_meter=True,
             identity=f"{api.name} {hashlib.sha256(json.dumps([*described, weights]).encode()).hexdigest()}",
         )

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox_adapters.remote.api import Api, Ask, Json, bare_tokens, one_or_many, prompts_of
+from blackbox_adapters.remote.api import MOST_STOPS, Api, Ask, Json, bare_tokens, one_or_many, prompts_of
 from blackbox_adapters.remote.faults import PassingError, RejectedError
+from blackbox_adapters.remote.hints import regex_without
 from blackbox_adapters.remote.reply import Choice, Reply, count, entry
+from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_mcts import Token
-from blackbox_mcts.provider import Prompt
+from blackbox_mcts.provider import Hints, Prompt
 
 
 class SGLang(Api):
@@ -15,6 +17,7 @@ class SGLang(Api):
     route = "/generate"
     max_prompts = 16
     max_n = None
+    takes_schema = True
 
     def request(self, ask: Ask) -> Json:
         how, prompts = ask.how, prompts_of(ask)
@@ -33,6 +36,28 @@ class SGLang(Api):
         return Reply(
             choices=[_choice(result, tempered=ask.how.temperature not in (0, 1)) for result in results],
             prompt_tokens=None if None in sizes else sum(filter(None, sizes)),
+        )
+
+    def hint_fields(self, hints: Hints) -> Json:
+        fields: Json = {"stop": hints.stops[:MOST_STOPS], "no_stop_trim": True} if hints.stops else {}
+        if hints.schema:
+            fields["json_schema"] = hints.schema
+        elif hints.avoid:
+            fields["regex"] = regex_without(hints.avoid)
+        return {"sampling_params": fields} if fields else {}
+
+    def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
+        """Each event repeats the whole reply so far, unless the server was started with incremental output."""
+        choice, meta = _choice(event, tempered=ask.how.temperature not in (0, 1)), event["meta_info"]
+        generated = count(meta.get("completion_tokens"))
+        repeats = generated in (None, len(choice.entries)) or not choice.entries
+        return Delta(
+            text=choice.text.rstrip("\ufffd")[received.characters * repeats :],
+            entries=choice.entries[received.tokens * repeats :],
+            is_last=bool(meta.get("finish_reason")),
+            ended=choice.ended,
+            prompt_tokens=count(meta.get("prompt_tokens")),
+            generated_tokens=generated,
         )
 
     async def encode_prompt(self, prompt: Prompt) -> Sequence[Token] | None:

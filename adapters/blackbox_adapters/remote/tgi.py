@@ -1,15 +1,20 @@
 """Hugging Face's Text Generation Inference."""
 
+import json
 from typing import Any
 
-from blackbox_adapters.remote.api import Api, Ask, Json
+from blackbox_adapters.remote.api import MOST_STOPS, Api, Ask, Json
+from blackbox_adapters.remote.hints import regex_without
 from blackbox_adapters.remote.reply import Choice, Entry, Reply, count, entry
+from blackbox_adapters.remote.stream import Delta, Received
+from blackbox_mcts.provider import Hints
 
 
 class Tgi(Api):
     name = "tgi"
     route = "/generate"
     default_top_k = 5
+    takes_schema = True
 
     def request(self, ask: Ask) -> Json:
         how = ask.how
@@ -21,15 +26,40 @@ class Tgi(Api):
 
     def read(self, body: Any, ask: Ask) -> Reply:
         details = body.get("details") or {}
-        # Values are reported after temperature and truncation, so with either they are dropped.
-        raw = ask.how.temperature == 0 or ask.how.temperature == ask.how.top_p == 1
-        tops = details.get("top_tokens") or []
+        raw, tops = _is_raw(ask), details.get("top_tokens") or []
         entries = [
             _entry(token, tops[at] if at < len(tops) and raw else (), raw)
             for at, token in enumerate(details.get("tokens") or ())
         ]
         choice = Choice(text=body["generated_text"], entries=entries, ended=details.get("finish_reason") == "eos_token")
         return Reply(choices=[choice], generated_tokens=count(details.get("generated_tokens")))
+
+    def hint_fields(self, hints: Hints) -> Json:
+        fields: Json = {"stop": hints.stops[:MOST_STOPS]} if hints.stops else {}
+        if hints.schema:
+            fields["grammar"] = {"type": "json", "value": json.loads(hints.schema)}
+        elif hints.avoid:
+            fields["grammar"] = {"type": "regex", "value": regex_without(hints.avoid)}
+        return {"parameters": fields} if fields else {}
+
+    def stream_request(self, body: Json) -> tuple[str, Json]:
+        return "/generate_stream", body
+
+    def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
+        token, details, raw = event["token"], event.get("details") or {}, _is_raw(ask)
+        return Delta(
+            text="" if token.get("special") else token["text"],
+            entries=[_entry(token, event.get("top_tokens") or () if raw else (), raw)],
+            is_last=bool(details) or event.get("generated_text") is not None,
+            ended=details.get("finish_reason") in ("eos_token", "stop_sequence"),
+            prompt_tokens=count(details.get("input_length")),
+            generated_tokens=count(details.get("generated_tokens")),
+        )
+
+
+def _is_raw(ask: Ask) -> bool:
+    """Values are reported after temperature and truncation, so with either they are dropped."""
+    return ask.how.temperature == 0 or ask.how.temperature == ask.how.top_p == 1
 
 
 def _entry(token: Any, others: Any, raw: bool = True) -> Entry:

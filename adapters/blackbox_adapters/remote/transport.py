@@ -1,11 +1,12 @@
 """The one place that sends HTTP. It retries, paces and meters, and knows no wire format."""
 
 import asyncio
+import contextlib
 import json
 import time
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import aiohttp
@@ -13,10 +14,12 @@ import tenacity
 
 from blackbox_adapters.remote import faults
 from blackbox_adapters.remote.endpoint import Endpoint
+from blackbox_adapters.remote.events import STREAM_TYPES, Events
 from blackbox_adapters.remote.limiter import Limiter
 from blackbox_adapters.remote.reply import Reply
-from blackbox_mcts import Meter, ProviderError
-from blackbox_mcts.runtime.budget import Bill, Charge
+from blackbox_mcts import Meter, ProviderError, Step
+from blackbox_mcts.billing.budget import Bill
+from blackbox_mcts.billing.meter import Charge
 
 T = TypeVar("T")
 
@@ -34,6 +37,28 @@ class _Connection:
     session: aiohttp.ClientSession
     limiter: Limiter
     keeper: AsyncGenerator[aiohttp.ClientSession, None]
+
+
+@dataclass
+class Tally:
+    """What a billed request may cost at most, and what its reply has shown so far."""
+
+    meter: Meter
+    most: Bill
+    expected: int  # Prompt tokens, for when the server does not count them.
+    prompt_tokens: int | None = None
+    generated_tokens: int = 0
+    failed: list[tuple[Charge, bool]] = field(default_factory=list)  # Attempts, and whether each was answered.
+
+    def settle(self, charge: Charge, generated: int, *, certain: bool) -> None:
+        prompt_tokens = self.expected if self.prompt_tokens is None else self.prompt_tokens
+        self.meter.settle(charge, prompt_tokens=prompt_tokens, generated_tokens=generated, certain=certain)
+
+    def close(self) -> None:
+        """Failed attempts wait until now, as a later one may have counted their prompt."""
+        while self.failed:
+            charge, answered = self.failed.pop()
+            self.settle(charge, 0, certain=answered)
 
 
 class Transport:
@@ -55,49 +80,50 @@ class Transport:
         return await self._retry(attempt, faults.ATTEMPTS)
 
     async def generate(
+        self, route: str, body: Any, *, read: Callable[[Any], Reply], tally: Tally, retry: bool
+    ) -> Reply:
+        """A billed request."""
+
+        async def attempt() -> Reply:
+            async with self._billed(tally) as connection:
+                reply = self.read_reply(await self._send(connection, route, body), read)
+                tally.prompt_tokens, tally.generated_tokens = reply.prompt_tokens, reply.generated()
+                self._succeeded(connection)
+                return reply
+
+        with contextlib.closing(tally):
+            return await self._retry(attempt, faults.ATTEMPTS if retry else 1)
+
+    async def stream(
         self,
         route: str,
         body: Any,
         *,
-        read: Callable[[Any], Reply],
-        meter: Meter,
-        most: Bill,
-        expected: int,
-        retry: bool,
-    ) -> Reply:
-        """A billed request. `expected` is its prompt tokens, for when the server does not count them."""
-        failed: list[tuple[Charge, bool]] = []
-        prompt_tokens = expected
+        read: Callable[[AsyncIterator[Any], bool], AsyncGenerator[Step, None]],
+        tally: Tally,
+    ) -> AsyncGenerator[Step, None]:
+        """A billed stream, retried until its first step. `read` is told if the server sent one whole reply instead."""
 
-        async def attempt() -> Reply:
-            nonlocal prompt_tokens
-            connection = await self._connection()
-            async with connection.limiter.slot():
-                charge, sent_at = meter.charge(most), time.monotonic()
-                try:
-                    reply = self.read_reply(await self._send(connection, route, body), read)
-                except faults.UnreachableError:
-                    meter.refund(charge)
-                    raise
-                except BaseException as error:
-                    status = getattr(error, "status", None)
-                    failed.append((charge, status is not None))
-                    if status == 429:
-                        connection.limiter.throttled(sent_at)
-                    if type(error) is ProviderError:
-                        meter.failure = error
-                    raise
-                connection.limiter.succeeded()
-                self.has_generated = True
-                prompt_tokens = expected if reply.prompt_tokens is None else reply.prompt_tokens
-                meter.settle(charge, prompt_tokens=prompt_tokens, generated_tokens=reply.generated())
-                return reply
+        async def steps() -> AsyncGenerator[Step, None]:
+            async with self._billed(tally) as connection, self._respond(connection, route, body) as response:
+                is_whole = response.status != 200 or response.content_type not in STREAM_TYPES
+                events = self._whole(response) if is_whole else self._events(response)
+                async with contextlib.aclosing(events), contextlib.aclosing(read(events, is_whole)) as own:
+                    async for step in own:
+                        self._succeeded(connection)
+                        yield step
 
-        try:
-            return await self._retry(attempt, faults.ATTEMPTS if retry else 1)
-        finally:
-            for charge, answered in failed:
-                meter.settle(charge, prompt_tokens=prompt_tokens, generated_tokens=0, certain=answered)
+        async def attempt() -> tuple[Step | None, AsyncGenerator[Step, None]]:
+            rest = steps()
+            return await anext(rest, None), rest
+
+        with contextlib.closing(tally):
+            first, rest = await self._retry(attempt, faults.ATTEMPTS)
+            async with contextlib.aclosing(rest):
+                if first:
+                    yield first
+                async for step in rest:
+                    yield step
 
     def read_reply(self, body: Any, read: Callable[[Any], T]) -> T:
         try:
@@ -129,19 +155,94 @@ class Transport:
         passing = tenacity.retry_if_exception_type(faults.PassingError)
         return await tenacity.AsyncRetrying(retry=passing, stop=is_last, wait=pause, reraise=True)(attempt)
 
+    @contextlib.asynccontextmanager
+    async def _billed(self, tally: Tally) -> AsyncIterator[_Connection]:
+        """One attempt. One that is hung up or breaks is billed for its prompt and the tokens received."""
+        connection, meter = await self._connection(), tally.meter
+        async with connection.limiter.slot():
+            charge, sent_at, tally.generated_tokens = meter.charge(tally.most), time.monotonic(), 0
+            try:
+                yield connection
+            except faults.UnreachableError:
+                meter.refund(charge)
+                raise
+            except BaseException as error:
+                status = getattr(error, "status", None)
+                if tally.generated_tokens:  # Under a cap, a prompt that was only estimated keeps its worst case.
+                    is_known = tally.prompt_tokens is not None or tally.expected == tally.most.prompt_tokens
+                    tally.settle(charge, tally.generated_tokens, certain=is_known or meter.budget.max_cost is None)
+                else:
+                    tally.failed.append((charge, status is not None))
+                if status == 429:
+                    connection.limiter.throttled(sent_at)
+                if type(error) is ProviderError:
+                    meter.failure = error
+                raise
+            tally.settle(charge, tally.generated_tokens, certain=True)
+
+    def _succeeded(self, connection: _Connection) -> None:
+        connection.limiter.succeeded()
+        self.has_generated = True
+
     async def _send(self, connection: _Connection, route: str, body: Any) -> Any:
-        endpoint, where = self.endpoint, self.endpoint.shown
+        started = time.monotonic()
+        async with self._respond(connection, route, body) as response:
+            return await self._body(response, self._timeout - (time.monotonic() - started))
+
+    @contextlib.asynccontextmanager
+    async def _respond(self, connection: _Connection, route: str, body: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Leaving it before the body's end closes the connection, which is how a stream is hung up."""
+        endpoint = self.endpoint
+        with self._explained():
+            async with asyncio.timeout(self._timeout):
+                response = await connection.session.request(
+                    "GET" if body is None else "POST",
+                    endpoint.url(route),
+                    json=body,
+                    headers=endpoint.headers,
+                    proxy=endpoint.proxy,
+                    allow_redirects=False,  # A redirect would take the key to another host.
+                )
+        async with response:
+            yield response
+
+    async def _body(self, response: aiohttp.ClientResponse, seconds: float) -> Any:
+        with self._explained():
+            async with asyncio.timeout(seconds):
+                data = await self._read(response)
+        return self._checked(response, _parse(data))
+
+    async def _whole(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Any, None]:
+        yield await self._body(response, self._timeout)
+
+    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Any, None]:
+        """The time limit is for each event, and comments that keep a stream alive do not renew it."""
+        events, loop = Events(response.content_type), asyncio.get_running_loop()
+        deadline, chunk = loop.time() + self._timeout, b"?"
+        while chunk:
+            with self._explained():
+                async with asyncio.timeout_at(deadline):
+                    chunk = await response.content.readany()
+            for event in events.feed(chunk):
+                yield self._checked(response, _parse(event))
+                deadline = loop.time() + self._timeout
+            if events.waiting > MAX_REPLY_BYTES:
+                raise self._too_large()
+
+    def _checked(self, response: aiohttp.ClientResponse, parsed: Any) -> Any:
+        where = self.endpoint.shown
+        if response.status != 200 or faults.error_in(parsed):
+            raise faults.classify(response.status, response.headers, parsed, where, self.endpoint.redact)
+        if parsed is None:
+            raise faults.GarbledError(f"{where} sent a reply that is not JSON; check the URL and the api.")
+        return parsed
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """No cause is chained: aiohttp's errors can show the request's headers."""
+        where = self.endpoint.shown
         try:
-            async with connection.session.request(
-                "GET" if body is None else "POST",
-                endpoint.url(route),
-                json=body,
-                headers=endpoint.headers,
-                proxy=endpoint.proxy,
-                allow_redirects=False,  # A redirect would take the key to another host.
-            ) as response:
-                parsed = _parse(await self._read(response))
-        # No cause is chained: aiohttp's errors can show the request's headers.
+            yield
         except aiohttp.ClientSSLError as error:
             raise ProviderError(f"TLS to {where} failed ({self._tell(error)}); check its certificate.") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -152,11 +253,6 @@ class Transport:
             raise faults.PassingError(f"{where} did not answer in {self._timeout:g} s; raise the timeout.") from None
         except aiohttp.ClientError as error:
             raise faults.PassingError(f"the connection to {where} broke ({self._tell(error)}); try again.") from None
-        if response.status != 200 or faults.error_in(parsed):
-            raise faults.classify(response.status, response.headers, parsed, where, endpoint.redact)
-        if parsed is None:
-            raise faults.GarbledError(f"{where} sent a reply that is not JSON; check the URL and the api.")
-        return parsed
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytearray:
         data = bytearray()
@@ -167,7 +263,10 @@ class Transport:
                     break
             else:
                 return data
-        raise ProviderError(
+        raise self._too_large()
+
+    def _too_large(self) -> ProviderError:
+        return ProviderError(
             f"{self.endpoint.shown} sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB; lower top_k or max_tokens."
         )
 
@@ -188,7 +287,7 @@ class Transport:
 async def _keep_session(timeout: float) -> AsyncGenerator[aiohttp.ClientSession, None]:
     """A generator, because a loop closes those when it ends: a provider that is never closed leaks nothing."""
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
-    limits = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, 10))
+    limits = aiohttp.ClientTimeout(sock_connect=min(timeout, 10))
     async with aiohttp.ClientSession(connector=connector, timeout=limits) as session:
         yield session
 
@@ -198,7 +297,7 @@ def _close_soon(loop: asyncio.AbstractEventLoop, keeper: AsyncGenerator[aiohttp.
         loop.call_soon_threadsafe(lambda: loop.create_task(keeper.aclose()))
 
 
-def _parse(data: bytearray) -> Any:
+def _parse(data: bytes | bytearray) -> Any:
     try:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):

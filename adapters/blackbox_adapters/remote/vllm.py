@@ -1,13 +1,17 @@
 """vLLM: OpenAI's completions, with ids and a tokenising route."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from blackbox_adapters.remote.api import Ask, Json, bare_tokens
+from blackbox_adapters.remote.api import MOST_STOPS, Ask, Json, bare_tokens
 from blackbox_adapters.remote.faults import RejectedError
+from blackbox_adapters.remote.hints import regex_without
 from blackbox_adapters.remote.openai import Completions
 from blackbox_mcts import InputError, Query, Token
-from blackbox_mcts.provider import Prompt
+from blackbox_mcts.provider import Hints, Prompt
+from blackbox_mcts.text.opening import THINK
 
 
 class Vllm(Completions):
@@ -18,6 +22,17 @@ class Vllm(Completions):
     async def meet(self) -> None:
         context = (self.server.details or {}).get("max_model_len")
         self.context = context if isinstance(context, int) else None
+        self.takes_schema = True
+        with contextlib.suppress(RejectedError):  # A model that thinks has a token for it.
+            self.may_think = len(await self._ids({"prompt": THINK, "add_special_tokens": False})) == 1
+
+    def hint_fields(self, hints: Hints) -> Json:
+        fields: Json = {"stop": hints.stops[:MOST_STOPS], "include_stop_str_in_output": True} if hints.stops else {}
+        if hints.schema:
+            fields["structured_outputs"] = {"json": json.loads(hints.schema)}
+        elif hints.avoid:
+            fields["structured_outputs"] = {"regex": regex_without(hints.avoid)}
+        return fields
 
     def sampling(self, ask: Ask) -> Json:
         return super().sampling(ask) | {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "return_token_ids": True}

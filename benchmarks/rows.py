@@ -1,0 +1,61 @@
+"""What the benchmarks of chat replies share: their flags, and a file of rows that a rerun goes on from."""
+
+import argparse
+import json
+from pathlib import Path
+
+from blackbox_adapters import RemoteProvider, TransformersProvider
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RESULTS = Path(__file__).parent / "results"
+
+
+def parser_for(description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--url", help="a llama-server (default: SmolLM2-135M-Instruct on the local provider)")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="default: benchmarks/results")
+    return parser
+
+
+def provider_for(flags):
+    return RemoteProvider(flags.url) if flags.url else TransformersProvider(SMOLLM2)
+
+
+def place_of(flags):
+    return "server" if flags.url else "local"
+
+
+def read_jsonl(file):
+    return [json.loads(line) for line in file.read_text(encoding="utf-8").split("\n") if line]
+
+
+def figures(result):
+    usage = ("requests", "generated_tokens", "billed_tokens", "scored_texts", "seconds")
+    own = {"text": result.text, "kept_tokens": len(result.tokens), "satisfied": result.satisfied, "score": result.score}
+    return own | {"finish_reason": result.finish_reason} | {name: getattr(result.usage, name) for name in usage}
+
+
+def table(columns, lines):
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in (columns, ["---"] * len(columns), *lines))
+
+
+class Rows:
+    """A row names its prompt by number, since the prompts are not ours to publish."""
+
+    def __init__(self, file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self._file = file
+        self.all = read_jsonl(file) if file.exists() else []
+
+    def where(self, **wanted):
+        return [row for row in self.all if wanted.items() <= row.items()]
+
+    def add(self, row):
+        self.all.append(row)
+        self.save()
+
+    def save(self):
+        unfinished = self._file.with_suffix(".part")
+        unfinished.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in self.all), encoding="utf-8")
+        unfinished.replace(self._file)

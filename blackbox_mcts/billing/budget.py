@@ -1,0 +1,96 @@
+"""What a generation may spend."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from blackbox_mcts.errors import InputError, require_between, require_count
+
+PROMPT_TOKEN_PRICE = 0.25  # In generated tokens: the usual ratio of hosted prices.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bill:
+    """Calls to the model, and the tokens in them."""
+
+    requests: int = 0
+    prefixes: int = 0
+    prompt_tokens: int = 0
+    generated_tokens: int = 0
+
+    @property
+    def billed_tokens(self) -> float:
+        return self.generated_tokens + PROMPT_TOKEN_PRICE * self.prompt_tokens
+
+    def __add__(self, other: Bill) -> Bill:
+        return Bill(
+            requests=self.requests + other.requests,
+            prefixes=self.prefixes + other.prefixes,
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            generated_tokens=self.generated_tokens + other.generated_tokens,
+        )
+
+    def __mul__(self, times: float) -> Bill:
+        return Bill(
+            requests=round(self.requests * times),
+            prefixes=round(self.prefixes * times),
+            prompt_tokens=round(self.prompt_tokens * times),
+            generated_tokens=round(self.generated_tokens * times),
+        )
+
+    def __sub__(self, other: Bill) -> Bill:
+        return self + other * -1
+
+
+def one_request(prompt_tokens: int, generated_tokens: int) -> Bill:
+    return Bill(requests=1, prefixes=1, prompt_tokens=prompt_tokens, generated_tokens=generated_tokens)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What one generation may spend. `None` means no limit. Prices are per million tokens."""
+
+    max_requests: int | None = None  # Retries count: the server sees them too.
+    max_seconds: float | None = None
+    max_cost: float | None = None
+    price_in: float | None = None
+    price_out: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_requests is not None:
+            require_count("max_requests", self.max_requests, most=10**12)
+        for name, least in (("max_seconds", 0.001), ("max_cost", 0), ("price_in", 0), ("price_out", 0)):
+            if getattr(self, name) is not None:
+                require_between(name, getattr(self, name), least)
+        priced = [self.price_in is not None, self.price_out is not None]
+        if not all(priced) and (any(priced) or self.max_cost is not None):
+            raise InputError("a cost needs two prices; pass both price_in and price_out, per million tokens.")
+
+    @property
+    def prompt_price(self) -> float:
+        """What a prompt token costs, in generated tokens."""
+        return self.price_in / self.price_out if self.price_in is not None and self.price_out else PROMPT_TOKEN_PRICE
+
+    def weigh(self, bill: Bill) -> float:
+        """A bill in generated tokens, at these prices."""
+        return bill.generated_tokens + self.prompt_price * bill.prompt_tokens
+
+    def cost(self, bill: Bill) -> float | None:
+        if self.price_in is None or self.price_out is None:
+            return None
+        return (bill.prompt_tokens * self.price_in + bill.generated_tokens * self.price_out) / 1e6
+
+    def cap(self, bill: Bill) -> Bill:
+        """`bill`, scaled down to what this budget allows."""
+        shares = [1.0]
+        if self.max_requests is not None and bill.requests:
+            shares.append(self.max_requests / bill.requests)
+        if self.max_cost is not None and (cost := self.cost(bill)):
+            shares.append(self.max_cost / cost)
+        return Bill(**{name: math.floor(amount * min(shares) + 1e-9) for name, amount in vars(bill).items()})
+
+    def covers(self, bill: Bill) -> bool:
+        if self.max_requests is not None and bill.requests > self.max_requests:
+            return False
+        return self.max_cost is None or (self.cost(bill) or 0) <= self.max_cost

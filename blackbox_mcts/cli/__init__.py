@@ -1,0 +1,1 @@
+"""From flags to objects: the only code that may import the adapters."""

@@ -1,0 +1,112 @@
+"""From parsed flags to a provider, a method and options."""
+
+import dataclasses
+import json
+import logging
+from argparse import Namespace
+from typing import Any
+
+from blackbox_adapters import RemoteProvider, TransformersProvider
+from blackbox_adapters.local.provider import DEFAULT_MODEL
+from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample
+from blackbox_mcts.batch.stored_settings import DEFAULTS_OF_FORMAT_1
+from blackbox_mcts.generation import Options
+from blackbox_mcts.job import Job
+from blackbox_mcts.method import Method
+from blackbox_mcts.provider import Prompt
+
+_METHODS: dict[str, Any] = {method.name: method for method in (MCTS, PPLMCTS, Rerank, Sample)}
+_SETTINGS = {name: {field.name for field in dataclasses.fields(method)} for name, method in _METHODS.items()}
+
+log = logging.getLogger("blackbox_mcts")
+
+
+def build_prompt(given: Prompt, flags: Namespace) -> Prompt:
+    if isinstance(given, str) and not flags.chat and flags.system is None:
+        return given
+    messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    if flags.system is None or messages[0]["role"] == "system":
+        return messages
+    return [{"role": "system", "content": flags.system}, *messages]
+
+
+def build_method(flags: Namespace) -> Method:
+    known = set().union(*_SETTINGS.values())
+    given = {name: value for name, value in vars(flags).items() if name in known and value is not None}
+    name = flags.method or next((name for name, fields in _SETTINGS.items() if fields.issuperset(given)), None)
+    if name is None:
+        raise InputError(f"no method takes all of {', '.join(map(_flag, given))}; choose one with --method.")
+    settings = {setting: value for setting, value in given.items() if setting in _SETTINGS[name]}
+    if name == "mcts" and flags.method is None:
+        settings["fallback"] = True
+    method: Method = _METHODS[name](**settings)
+    for setting in sorted(given.keys() - settings):
+        log.warning("%s has no effect on %s.", _flag(setting), name)
+    return method
+
+
+def build_options(flags: Namespace) -> Options:
+    """Checked here, so that a wrong flag is reported before any model is loaded."""
+    budget = Budget(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Budget)})
+    options = Options(
+        max_tokens=flags.max_tokens,
+        max_sentences=flags.max_sentences,
+        stop=flags.stop,
+        n=getattr(flags, "n", 1),
+        seed=flags.seed,
+        min_score=flags.min_score,
+        budget=budget,
+        cache=flags.cache,
+    )
+    if flags.max_thinking_tokens is not None:
+        options["max_thinking_tokens"] = flags.max_thinking_tokens
+    Job(**options)
+    return options
+
+
+def as_in_format_1(flags: Namespace) -> Namespace:
+    """`flags`, with the defaults that a stored run of that format was made with."""
+    defaults = {name: value for name, value in DEFAULTS_OF_FORMAT_1.items() if getattr(flags, name, value) is None}
+    return Namespace(**vars(flags) | defaults)
+
+
+def build_provider(flags: Namespace) -> LogitProvider:
+    if flags.url is not None:
+        return build_remote_provider(flags)
+    if flags.api != "auto":
+        raise InputError(f"--api {flags.api} needs a server; pass --url.")
+    top_k = 50 if flags.top_k is None else flags.top_k
+    return TransformersProvider(flags.model or DEFAULT_MODEL, device=flags.device, dtype=flags.dtype, top_k=top_k)
+
+
+def build_remote_provider(flags: Namespace) -> RemoteProvider:
+    if not all(":" in header for header in flags.header):
+        raise InputError("a --header has no colon; write it as 'Name: value'.")
+    pairs = (header.split(":", 1) for header in flags.header)
+    return RemoteProvider(
+        flags.url,
+        model=flags.model,
+        api=flags.api,
+        top_k=flags.top_k,
+        api_key_env=flags.api_key_env,
+        concurrency=flags.concurrency,
+        requests_per_minute=flags.requests_per_minute,
+        timeout=flags.timeout,
+        proxy=flags.proxy,
+        headers={name.strip(): value.strip() for name, value in pairs},
+        extra_body=_json_object(flags.extra_body or "{}"),
+    )
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(text)
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise InputError("""--extra-body is no JSON object; write it as '{"name": "value"}'.""")
+    return parsed
+
+
+def _flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")

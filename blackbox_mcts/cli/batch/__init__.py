@@ -1,0 +1,1 @@
+"""Who does a command-line batch's rows."""

@@ -1,0 +1,239 @@
+"""The command line's flags. This file imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+from typing import NoReturn
+
+from blackbox_mcts.errors import InputError
+
+APIS = ("auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama", "tgi", "logits")
+METHODS = ("mcts", "ppl-mcts", "rerank", "sample")
+
+_STATUSES = "Exit status: 0 satisfied, 3 printed but not satisfied, 2 wrong usage, 130 interrupted, 1 other failures."
+_BATCH_STATUSES = "Exit status: as for generate, over all rows; 1 also if a row failed or is still to do."
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help.")
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="blackbox-mcts", description="Steer a language model that you can only reach through an API.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        # No abbreviations: each would be a promise that a later flag could break.
+        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+
+    generate = command("generate", "Continue a prompt with a text that the scorers like.", _STATUSES)
+    generate.add_argument("prompt", metavar="PROMPT", help="the text to continue; - reads standard input")
+    for add in (_model, _connection, _scorers, _text, _methods, _cost):
+        add(generate)
+    output = generate.add_argument_group("output").add_argument
+    output("-n", type=int, default=1, help="how many different texts to find (default: 1)")
+    output("--dry-run", action="store_true", help="print the expected and the largest bill; send nothing billed")
+    output("--json", action="store_true", help="print one JSON object with the text, its scores and the usage")
+    output("--report", metavar="FILE.html", help="write a page that shows the tree, and why this text won")
+
+    batch = command("batch", "Generate for every row of a file. The same command resumes.", _BATCH_STATUSES)
+    serve = command("serve", "Serve steered text through OpenAI's completions and chat routes.")
+    _batch(batch)
+    _serving(serve)
+    for add in (_model, _connection, _scorers, _text, _methods, _cost):
+        add(batch)
+        add(serve)
+
+    evaluate = command("evaluate", "Compare methods on your own prompts: quality against cost.")
+    _evaluation(evaluate)
+    for add in (_model, _connection, _scorers, _text, _cost):
+        add(evaluate)
+
+    _training(command("train", "Train a guide classifier on your own labelled texts."))
+
+    probe = command("probe", "Find out, in a few cheap requests, what an endpoint can do.")
+    _endpoint(probe.add_argument_group("model"), required=True)
+    _connection(probe)
+    probe.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def _endpoint(group: argparse._ArgumentGroup, *, required: bool) -> None:
+    add = group.add_argument
+    add("--url", required=required, help="a server's base URL, with or without /v1")
+    add("--model", metavar="NAME", help="the server's model or, without --url, a local one (default: GPT-2)")
+    add("--api", choices=APIS, default="auto", help="the wire format (default: auto)")
+    add("--top-k", type=int, metavar="K", help="the size of a top list (default: what the server allows, up to 50)")
+
+
+def _model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    _endpoint(group, required=False)
+    add = group.add_argument
+    add("--device", help="for local models and classifiers: cuda, mps or cpu (default: the best there is)")
+    add("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto", help="their precision")
+    add("--chat", action="store_true", help="send the prompt as a user's message")
+    add("--system", metavar="TEXT", help="a system message; implies --chat")
+
+
+def _connection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("connection").add_argument
+    add("--api-key-env", metavar="VARIABLE", help="the variable that holds the key (default: BLACKBOX_MCTS_API_KEY)")
+    add("--concurrency", type=int, default=64, metavar="N", help="requests in flight; never changes the text (64)")
+    add("--requests-per-minute", type=float, metavar="N", help="space the requests evenly at this rate")
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="for one attempt (default: 120)")
+    add("--proxy", metavar="URL", help="an HTTP proxy (default: HTTPS_PROXY or HTTP_PROXY)")
+    add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="an extra header; may repeat")
+    add("--extra-body", metavar="JSON", help="extra fields for each request; null removes one of ours")
+
+
+def _scorers(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("soft scorers", "They may repeat, and their scores are multiplied.").add_argument
+    add("--label", action="append", default=[], help="the class to aim for; alone: positive or negative sentiment")
+    add("--classifier", action="append", default=[], metavar="NAME", help="a model that has the label")
+    add("--zero-shot", action="append", default=[], metavar="LABEL", help="any label, judged by an entailment model")
+    add("--zero-shot-model", metavar="NAME", help="default: facebook/bart-large-mnli")
+    add("--zero-shot-template", metavar="TEXT", help="default: 'This text is about {}.'")
+    add("--topic", action="append", default=[], metavar="TEXT", help="stay close to this, by sentence embeddings")
+    add("--topic-model", metavar="NAME", help="default: sentence-transformers/all-MiniLM-L6-v2")
+    add("--min-words", type=int, metavar="N", help="prefer a text at least this long")
+    add("--max-words", type=int, metavar="N", help="prefer a text at most this long")
+    add("--reads", choices=("whole", "continuation"), default="whole", help="what a model reads (default: whole)")
+    add("--scorer", action="append", default=[], metavar="FILE.py:NAME", help="your own function or Scorer")
+    add("--min-score", type=float, default=0.5, metavar="X", help="what each must reach to be satisfied (0.5)")
+
+    add = parser.add_argument_group("hard constraints", "They may repeat.").add_argument
+    add("--regex", action="append", default=[], metavar="PATTERN", help="the whole continuation must match")
+    add("--json-schema", action="append", default=[], metavar="FILE", help="it must be JSON that this schema accepts")
+    add("--keywords", action="append", default=[], metavar="A,B", help="words or phrases that must appear")
+    add("--ban", action="append", default=[], metavar="A,B", help="words or phrases that must not; apolog* is a stem")
+    add("--ban-file", action="append", default=[], metavar="FILE", help="the same, one a line")
+    add("--forbid", action="append", default=[], metavar="PATTERN", help="a pattern that may match nowhere")
+    add("--choices", metavar="A,B", help="the answer is the likeliest of these labels")
+    add("--source", metavar="FILE", help="the text that a schema's x-quoted fields must occur in (default: the prompt)")
+
+
+def _text(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("text").add_argument
+    add("--max-tokens", type=int, metavar="N", help="default: 512 for a chat or a schema with no soft scorer, else 30")
+    add("--max-thinking-tokens", type=int, metavar="N", help="for a model's thoughts, besides that (default: 2048)")
+    add("--max-sentences", type=int, metavar="N", help="end after this many sentences")
+    add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; may repeat")
+    add("--seed", type=int, help="the same seed gives the same text (default: a fresh one)")
+
+
+def _methods(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument_group("search").add_argument(
+        "--method", choices=METHODS, help="default: mcts, or the method whose flags are given"
+    )
+    add_method_settings(parser)
+
+
+def add_method_settings(parser: argparse.ArgumentParser) -> None:
+    """Each flag is named after a field of the methods' settings, and is None unless given."""
+    add = parser.add_argument_group("search settings").add_argument
+    add("--effort", choices=("low", "medium", "high"), help="how much mcts may spend (default: medium)")
+    add("--screen-words", action=argparse.BooleanOptionalAction, help="mcts scores single words too (default: yes)")
+    add("--avoid-repeats", action=argparse.BooleanOptionalAction, help="under a soft scorer, in mcts (default: yes)")
+    add("--temperature", type=float, metavar="X", help="default: 1, or 0 for mcts under a schema")
+    add("--top-p", type=float, metavar="X", help="the nucleus that samples are drawn from")
+    add("--alpha", type=float, metavar="X", help="1 weighs the score alone; less also weighs the likelihood")
+
+    add = parser.add_argument_group("ppl-mcts").add_argument
+    add("--simulations", type=int, metavar="N", help="for each token (default: 50)")
+    add("--wave", type=int, metavar="N", help="leaves chosen at once; 1 is the exact search (default: 16)")
+    add("--c-puct", type=float, metavar="X", help="the weight of exploration (default: 3)")
+    add("--rollout", type=tokens_or_end, metavar="N|end", help="tokens to sample before scoring a leaf (default: 0)")
+    add("--rollout-cutoff", type=float, metavar="X", help="end a roll-out once its score is above X or below 1 - X")
+    add("--repetition-penalty", type=float, metavar="X", help="the paper's is 1.2; 1 is no repetition control at all")
+    add("--emit", choices=("most-visited", "best-value"), help="which child becomes the next token")
+    add("--backup", choices=("mean", "max"), help="how a node's values combine (default: mean)")
+
+    add = parser.add_argument_group("rerank").add_argument
+    add("--pool", type=int, metavar="N", help="default: 50 samples, 3 beams or 10 sampled beams")
+    add("--proposals", choices=("sampling", "beam", "beam-sampling"), help="default: sampling")
+    add("--choice", choices=("argmax", "first-true", "sampling"), help="default: argmax")
+
+
+def _cost(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("cost", "The caps are for one generation.").add_argument
+    add("--max-requests", type=int, metavar="N", help="retries count")
+    add("--max-seconds", type=float, metavar="X", help="once the models are loaded")
+    add("--max-cost", type=float, metavar="X", help="needs both prices")
+    add("--price-in", type=float, metavar="X", help="for a million prompt tokens")
+    add("--price-out", type=float, metavar="X", help="for a million generated tokens")
+    add("--cache", metavar="FILE", help="keep the model's replies in this SQLite file")
+
+
+def _batch(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="one prompt a line, or CSV, TSV or JSONL")
+    add("--out", required=True, metavar="FILE.jsonl", help="a JSON object a row, written as each finishes")
+    add("--column", default="prompt", help="the column of prompts (default: prompt)")
+    add("--label-column", metavar="COLUMN", help="each row's own --label")
+    add("--keywords-column", metavar="COLUMN", help="each row's own --keywords")
+    add("--regex-column", metavar="COLUMN", help="each row's own --regex")
+    add("--ban-column", metavar="COLUMN", help="each row's own --ban")
+    add("--forbid-column", metavar="COLUMN", help="each row's own --forbid")
+    add("--choices-column", metavar="COLUMN", help="each row's own --choices")
+    add("--source-column", metavar="COLUMN", help="each row's own source text, for --json-schema")
+    add("--jobs", type=int, default=16, metavar="ROWS", help="rows at once, in each worker (default: 16)")
+    add("--max-total-cost", type=float, metavar="X", help="a cap for the whole run, across resumes; needs both prices")
+    add("--max-total-requests", type=int, metavar="N", help="the same for requests")
+    add("--ray", nargs="?", const="local", metavar="ADDRESS", help="share the rows among Ray actors (default: local)")
+    add("--workers", type=int, metavar="N", help="Ray actors (default: one a GPU, or one a node, and at least 2)")
+    add("-n", type=int, default=1, help="how many different texts to find for each row (default: 1)")
+    add("--dry-run", action="store_true", help="print the expected and the largest bill of the whole file")
+    add("--json", action="store_true", help="print the closing summary as a JSON object")
+
+
+def _serving(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--port", type=int, default=8000, metavar="N", help="0 takes any free one (default: 8000)")
+    add("--host", default="127.0.0.1", metavar="ADDRESS", help="any but loopback needs a key (default: 127.0.0.1)")
+    add("--server-key-env", metavar="VARIABLE", help="holds the callers' key (default: BLACKBOX_MCTS_SERVER_KEY)")
+    add("--jobs", type=int, default=32, metavar="N", help="searches at once (default: 32)")
+    add("--queue", type=int, default=64, metavar="N", help="callers that may wait; the next gets 429 (default: 64)")
+    add("--token-limit", type=int, metavar="N", help="the most max_tokens a caller may ask for (default: 512)")
+    add("--n-limit", type=int, default=8, metavar="N", help="the most texts that a caller may ask for (default: 8)")
+
+
+def _evaluation(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompts", metavar="FILE", help="one prompt a line, or CSV, TSV or JSONL")
+    add("--out", required=True, metavar="FOLDER", help="for the texts, the table and the plot; a rerun resumes")
+    add("--column", default="prompt", help="the column of prompts (default: prompt)")
+    add("--label-column", metavar="COLUMN", help="a column that gives each prompt its own --label")
+    add(
+        "--method",
+        action="append",
+        default=[],
+        metavar="'NAME [FLAGS]'",
+        help="such as 'mcts --effort low'; may repeat, and the first is the baseline (default: rerank and mcts)",
+    )
+    add("--every", type=int, default=1, metavar="N", help="use every Nth prompt; a later run may fill in the rest")
+    add("--jobs", type=int, default=1, metavar="N", help="prompts at once; seconds mean most at 1 (default: 1)")
+    add = parser.add_argument_group("measures").add_argument
+    add("--judge", metavar="NAME", help="an entailment model or a classifier (default: bart-large-mnli), or none")
+    add("--judge-labels", metavar="A,B", help="the labels that it chooses from (default: the guide's)")
+    add("--judge-template", default="The sentiment of this text is {}.", metavar="TEXT", help="default: %(default)s")
+    add("--perplexity-model", metavar="NAME", help="default: SmolLM2-135M-Instruct; or none")
+
+
+def _training(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="CSV, TSV or JSONL")
+    add("--out", required=True, metavar="FOLDER", help="a new folder for the model; pass it to --classifier")
+    add("--column", default="text", help="the column of texts (default: text)")
+    add("--label-column", default="label", metavar="COLUMN", help="default: label")
+    add("--model", default="distilbert/distilbert-base-uncased", metavar="NAME", help="default: %(default)s")
+    add("--epochs", type=int, default=2, metavar="N", help="default: 2")
+    add("--batch-size", type=int, default=32, metavar="N", help="default: 32")
+    add("--learning-rate", type=float, default=5e-5, metavar="X", help="default: 5e-5")
+    add("--max-tokens", type=int, default=128, metavar="N", help="how much of a text to learn from (default: 128)")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--device", help="cuda, mps or cpu (default: the best there is)")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def tokens_or_end(text: str) -> int | str:
+    return text if text == "end" else int(text)

@@ -1,0 +1,83 @@
+"""`blackbox-mcts serve`."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from argparse import Namespace
+
+from aiohttp import web
+from yarl import URL
+
+from blackbox_adapters.local.provider import DEFAULT_MODEL
+from blackbox_mcts import BlackboxError, InputError, LogitProvider, Meter
+from blackbox_mcts.cli import assembly
+from blackbox_mcts.cli.steering import Steering
+from blackbox_mcts.cli.terminal import tell
+from blackbox_mcts.errors import require_count
+from blackbox_mcts.generation import Options
+from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, TOKENS_OF_A_REPLY
+from blackbox_mcts.serving.calls import CallReader
+from blackbox_mcts.serving.guard import is_loopback
+from blackbox_mcts.serving.routes import Service
+
+KEY_VARIABLE = "BLACKBOX_MCTS_SERVER_KEY"
+_SECONDS_TO_FINISH = 5  # For the searches under way, when it is told to stop.
+
+
+def run(flags: Namespace) -> int:
+    require_count("port", flags.port, least=0, most=65535)
+    require_count("queue", flags.queue, least=0)
+    for name in ("jobs", "n_limit", *(["token_limit"] if flags.token_limit is not None else [])):
+        require_count(name, getattr(flags, name))
+    key = os.environ.get(flags.server_key_env or KEY_VARIABLE, "").strip()
+    if not key and flags.server_key_env:
+        raise InputError("the variable named by --server-key-env is not set; export the callers' key in it.")
+    if not key and not is_loopback(flags.host):
+        raise InputError(f"other machines could reach --host {flags.host}; export a key in {KEY_VARIABLE}.")
+    logging.getLogger("aiohttp.server").addHandler(logging.NullHandler())  # It has a traceback for any garbled call.
+    reader = _reader(flags)
+    asyncio.run(_serve(flags, assembly.build_provider(flags), reader, key))
+    return 0
+
+
+def _reader(flags: Namespace) -> CallReader:
+    limit = flags.token_limit or max(TOKENS_OF_A_REPLY, flags.max_tokens or 0)
+    if (flags.max_tokens or 0) > limit:
+        raise InputError("--max-tokens is above --token-limit; lower it, or raise the limit.")
+    defaults = assembly.build_options(flags) | Options(method=assembly.build_method(flags))
+    if flags.max_tokens is None and limit < TOKENS_OF_A_REPLY:
+        defaults["max_tokens"] = min(limit, TOKENS_OF_A_CONTINUATION)
+    return CallReader(
+        defaults=defaults,
+        token_limit=limit,
+        n_limit=flags.n_limit,
+        prompt_of=lambda prompt: assembly.build_prompt(prompt, flags),
+        scorer_of=Steering(flags).scorer,
+    )
+
+
+async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, key: str) -> None:
+    model = flags.model or ("blackbox-mcts" if flags.url else DEFAULT_MODEL)
+    app = Service(provider, reader, model, jobs=flags.jobs, queue=flags.queue).application(key)
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
+    stop = asyncio.Event()
+    with contextlib.suppress(NotImplementedError):  # Windows has no such signal.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    async with provider:
+        await provider.capabilities(Meter())  # A wrong URL fails now, not at the first call.
+        await runner.setup()
+        try:
+            await _listen(runner, flags.host, flags.port)
+            await stop.wait()
+        finally:
+            await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except OSError as error:
+        raise BlackboxError(f"cannot listen ({error.strerror}); pass another --port or --host.") from None
+    tell(f"Serving on {URL.build(scheme='http', host=host or '0.0.0.0', port=runner.addresses[0][1], path='/v1')}")

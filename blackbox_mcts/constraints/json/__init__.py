@@ -1,0 +1,1 @@
+"""JSON that a schema, a Pydantic model or a dataclass accepts."""

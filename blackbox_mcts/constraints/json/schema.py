@@ -1,0 +1,151 @@
+"""A JSON schema as a hard constraint."""
+
+import bisect
+import functools
+import json
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from blackbox_mcts.constraints.format import Format, TokenSpan
+from blackbox_mcts.constraints.json.classes import as_class
+from blackbox_mcts.constraints.json.guide import Guide
+from blackbox_mcts.constraints.json.quoting import narrowed
+from blackbox_mcts.constraints.json.validation import Validation
+from blackbox_mcts.errors import InputError
+from blackbox_mcts.provider import Hints
+from blackbox_mcts.result import Verdict
+from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.text.partial_json import Expect, Frame, Reading, Value, read
+from blackbox_mcts.text.words import is_inside_a_word
+
+MAX_SCHEMA_CHARACTERS = 1_000_000
+
+_REMEMBERED_TEXTS = 256
+_LONGEST_TOKEN = 24  # Characters: how far back a text that was read before is looked for.
+
+
+class JsonSchema(Format):
+    """The answer must be JSON that `schema` accepts. `Result.value` then holds it, parsed.
+
+    Args:
+        schema: A JSON schema, a Pydantic model or a dataclass.
+        source: Where strings marked `"x-quoted": true` must occur. By default, the prompt.
+    """
+
+    has_an_end = True
+    may_end_early = False  # A value that was closed to fit would be another value.
+    temperature = 0.0  # There is a right answer, and sampling only strays from it.
+
+    def __init__(self, schema: Mapping[str, Any] | bool | type, *, source: str | None = None) -> None:
+        if not isinstance(source, str | None):
+            raise InputError(f"source is a {type(source).__name__}; pass a text.")
+        self._class = as_class(schema) if isinstance(schema, type) else None
+        self._source = source
+        try:
+            self._written = json.dumps(self._class.schema if self._class else schema, allow_nan=False, default=dict)
+            if len(self._written) > MAX_SCHEMA_CHARACTERS:
+                raise InputError(f"the schema has more than {MAX_SCHEMA_CHARACTERS:,} characters; shorten it.")
+            self._schema = json.loads(self._written)
+            self._validation = Validation(self._schema)
+        except InputError:
+            raise
+        except (TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise InputError(f"the schema is broken ({str(error).splitlines()[0][:200]}); fix it.") from None
+        self._readings: OrderedDict[str, Reading] = OrderedDict()
+        self._lock = threading.Lock()
+        self._validated = functools.lru_cache(_REMEMBERED_TEXTS)(self._validate)
+
+    @property
+    def name(self) -> str:
+        return "json-schema"
+
+    @property
+    def identity(self) -> str:
+        return f"json-schema {self._written}" + ("" if self._source is None else f" {self._source!r}")
+
+    def check(self, candidate: Candidate, /) -> Verdict:
+        if self.violation(replace(candidate, finished=True)) is None:
+            return Verdict.MET
+        found = self.violation(replace(candidate, finished=False))
+        return Verdict.DEAD if found else Verdict.UNMET
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        text, source = candidate.text, self._source_for(candidate)
+        reading = self._read(text)
+        if candidate.finished and reading.frame is None:  # Only then does a number end where the text does.
+            reading = read(text, reading, finished=True)
+        found = [Violation(reading.error[0], reason=reading.error[1])] if reading.error else []
+        if not reading.error:  # It goes first, since it also stops a schema that would take too long.
+            found += filter(None, [Guide(self._validation.outline, text, reading, source).violation()])
+        if part := reading.whole or reading.frame:
+            found += filter(None, [self._validated(part, source)])
+        if candidate.finished and reading.whole is None:
+            found.append(Violation(len(text), reason="it ends before the JSON does"))
+        return min(found, key=lambda violation: violation.start, default=None)
+
+    def is_complete(self, candidate: Candidate, /) -> bool:
+        return self._read(candidate.text).expect is Expect.NOTHING and self.end_of(candidate) == len(candidate.text)
+
+    def end_of(self, candidate: Candidate, /) -> int | None:
+        text = candidate.text
+        try:
+            _, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+        except (ValueError, RecursionError):
+            return None
+        is_valid = self.violation(replace(candidate, text=text[:end], finished=True)) is None
+        return end if is_valid and not is_inside_a_word(text, end) else None
+
+    def suggest(self, candidate: Candidate, /) -> Iterable[str]:
+        text = candidate.text
+        guide = Guide(self._validation.outline, text, self._read(text), self._source_for(candidate))
+        steps = filter(None, dict.fromkeys(guide.suggestions()))
+        legal = (step for step in steps if not self.violation(replace(candidate, text=text + step, finished=False)))
+        follows_a_word = not text and not candidate.chat and candidate.prompt[-1:].strip()
+        return [" " * bool(follows_a_word or text.endswith('":')) + step for step in legal]
+
+    def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
+        """A server's grammar fixes the order of keys, so a model that skips an optional one can never write it."""
+        if (
+            not isinstance(self._schema, dict)
+            or candidate.text
+            or (self._validation.outline.has_optional_keys and not failed)
+        ):
+            return Hints()
+        return Hints(schema=json.dumps(narrowed(self._schema, self._source_for(candidate))))
+
+    def value(self, text: str, /) -> Any:
+        return self._class.build(text) if self._class else json.loads(text)
+
+    def confidence(self, text: str, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
+        whole, shares = read(text, Reading(), finished=True).whole, {}
+        for pointer, leaf in whole.leaves() if whole else ():
+            first = bisect.bisect(tokens, leaf.start, key=lambda token: token.end)
+            last = bisect.bisect_left(tokens, leaf.end or 0, key=lambda token: token.start)
+            own = [token.logprob for token in tokens[first:last]]
+            if None in own:
+                return None
+            shares[pointer] = math.exp(sum(filter(None, own)))
+        return shares
+
+    def _source_for(self, candidate: Candidate) -> str:
+        return self._source if self._source is not None else candidate.conversation or candidate.prompt
+
+    def _read(self, text: str) -> Reading:
+        with self._lock:
+            starts = (text[: len(text) - back] for back in range(min(len(text), _LONGEST_TOKEN) + 1))
+            earlier = next((self._readings[start] for start in starts if start in self._readings), Reading())
+            self._readings[text] = reading = read(text, earlier, finished=False)
+            if len(self._readings) > _REMEMBERED_TEXTS:
+                self._readings.popitem(last=False)
+        return reading
+
+    def _validate(self, part: Value | Frame, source: str) -> Violation | None:
+        document = part.document() if isinstance(part, Frame) else part
+        if isinstance(part, Frame):
+            self._validation.outline.allows(part.path[:-1])
+        found = self._validation.violation(document, source)
+        return self._class.violation(document) if self._class and not found else found

@@ -1,0 +1,121 @@
+"""Words and phrases that a text must have, or must not."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from math import exp
+
+from blackbox_mcts.constraints.base import Constraint, Wording
+from blackbox_mcts.errors import InputError
+from blackbox_mcts.provider import Hints
+from blackbox_mcts.result import Verdict
+from blackbox_mcts.scorer import Candidate, Scorer, Violation
+from blackbox_mcts.text.words import Phrases, Reading, fold, is_unspaced
+
+MAX_WORDS = 100_000
+
+_TOKENS_FOR_A_KEYWORD = 6  # Room for it and for the words that lead up to it.
+_COST_OF_OWING = 0.1  # In log-score: about what a word at the bottom of a top list costs in the default value.
+
+
+class _Words(Constraint):
+    """Whole words or phrases, in any case. Other inflections are other words, unless a final `*` stands for them."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        given = [words] if isinstance(words, str) else list(words)
+        if len(given) > MAX_WORDS:
+            raise InputError(f"{type(self).__name__} has {len(given):,} words; pass at most {MAX_WORDS:,}.")
+        if not given or not all(isinstance(word, str) and fold(word).strip() for word in given):
+            raise InputError(f"{type(self).__name__} has a missing or empty word; pass 1 to {MAX_WORDS:,} words.")
+        self.words = tuple(dict.fromkeys(" ".join(word.split()) for word in given))
+        self._phrases = Phrases(self.words)
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name} {self.words}"
+
+    def _read(self, candidate: Candidate, start: int = 0) -> Reading:
+        """Offsets count from one character before the text."""
+        return _read(self._phrases, _character_before(candidate) + candidate.text, 1 + start, candidate.finished)
+
+
+class Keywords(_Words):
+    """Every word must appear in the continuation. The text does not end while one is owed."""
+
+    def check(self, candidate: Candidate, /) -> Verdict:
+        return Verdict.UNMET if self._owed(candidate, sure=True) else Verdict.MET
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        owed = self._owed(candidate) if candidate.finished else []
+        return Violation(len(candidate.text), reason=f"it lacks {', '.join(map(repr, owed))}") if owed else None
+
+    def suggest(self, candidate: Candidate, /) -> Iterable[str]:
+        space = " " * bool((_character_before(candidate) + candidate.text)[-1].strip())
+        words = (word.removesuffix("*") if word[-2:-1].isalnum() else word for word in self._owed(candidate))
+        return [word if is_unspaced(word) else space + word for word in words]
+
+    def _score(self, candidate: Candidate) -> float:
+        """Finished: the share that is there. Unfinished: owing costs little at first, and much as room runs out.
+
+        So a keyword waits for a place where the model would say it anyway, but not until the end.
+        """
+        owed = len(self._owed(candidate))
+        if candidate.finished or candidate.tokens_left is None or not owed:
+            return 1 - owed / len(self.words)
+        shortfall = max(0, _TOKENS_FOR_A_KEYWORD * (owed + 1) - candidate.tokens_left)
+        return exp(-_COST_OF_OWING * owed - shortfall)
+
+    def _owed(self, candidate: Candidate, *, sure: bool = False) -> list[str]:
+        found = {fold(match.phrase) for match in self._read(candidate).matches if match.is_sure or not sure}
+        return [word for word in self.words if fold(word) not in found]
+
+
+class Ban(_Words):
+    """None of the words may appear in the continuation."""
+
+    def check(self, candidate: Candidate, /) -> Verdict:
+        matches = self._read(candidate, candidate.settled).matches
+        return Verdict.DEAD if any(each.is_sure for each in matches) else Verdict.UNMET if matches else Verdict.MET
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        match = next((each for each in self._read(candidate, candidate.settled).matches if each.is_sure), None)
+        if match is None:
+            return None
+        words = candidate.text[match.start - 1 : match.end - 1]
+        return Wording(match.start - 1, reason=f"{match.phrase!r} is banned", words=words)
+
+    def settled(self, candidate: Candidate, /) -> int:
+        return self._read(candidate, candidate.settled).settled - 1
+
+    def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
+        return Hints(avoid=self._marks)
+
+    @functools.cached_property
+    def _marks(self) -> str:
+        """A word may grow into a legal one, so only a lone mark can be ruled out beforehand."""
+        return "".join(word for word in self.words if len(word) == 1 and not word.isalnum() and word != "_")
+
+    def _score(self, candidate: Candidate) -> float:
+        """A text that ends in a banned word is alive, as it may grow into another word, but it seldom does."""
+        return {Verdict.MET: 1.0, Verdict.UNMET: 1e-4, Verdict.DEAD: 0.0}[self.check(candidate)]
+
+
+def require_compatible(scorers: Sequence[Scorer]) -> None:
+    required = [word for scorer in scorers if isinstance(scorer, Keywords) for word in scorer.words]
+    for ban in scorers:
+        for word in required if isinstance(ban, Ban) else ():
+            if ban.check(Candidate(word)) is Verdict.DEAD:
+                raise InputError(f"{word!r} is both required and banned; take it out of one list.")
+
+
+@functools.lru_cache(maxsize=8)  # The search asks two things about each text, one after the other.
+def _read(phrases: Phrases, text: str, start: int, finished: bool) -> Reading:
+    return phrases.read(text, start, finished=finished)
+
+
+def _character_before(candidate: Candidate) -> str:
+    """It decides whether the continuation starts in mid-word."""
+    return " " if candidate.chat else candidate.prompt[-1:] or " "

@@ -1,0 +1,1 @@
+"""The searches. They use nothing that a user's own method cannot."""

@@ -1,0 +1,285 @@
+"""One generation from start to end: meet the model, search, finish the text, report."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from blackbox_mcts.billing.budget import Bill
+from blackbox_mcts.billing.cache import Cached
+from blackbox_mcts.billing.meter import Account, Meter
+from blackbox_mcts.billing.metered import Metered
+from blackbox_mcts.constraints.base import as_constraint
+from blackbox_mcts.constraints.words import require_compatible
+from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, describe
+from blackbox_mcts.job import Job, checked_prompt, checked_provider
+from blackbox_mcts.method import Method, Unstated
+from blackbox_mcts.methods.mcts.method import MCTS
+from blackbox_mcts.methods.rerank import Rerank
+from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
+from blackbox_mcts.result import Progress, Result, Usage
+from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.scorer import ScorerLike, is_hard, terms_of
+from blackbox_mcts.search.completion import completion_of
+from blackbox_mcts.search.context import SearchContext
+from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.search.rating import Rater, Rating
+from blackbox_mcts.search.rules import Rules
+from blackbox_mcts.search.standing import Standing
+from blackbox_mcts.search.trace import NoTrace, Trace
+from blackbox_mcts.text.opening import THINK
+from blackbox_mcts.text.sentences import sentence_ends
+
+_ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
+_REPORTS_A_LENGTH = 256  # Each costs time in proportion to the text, so a long one is not reported at every token.
+
+log = logging.getLogger("blackbox_mcts")
+
+
+class Run:
+    def __init__(
+        self,
+        prompt: Prompt,
+        provider: LogitProvider,
+        scorer: ScorerLike | None,
+        job: Job,
+        on_progress: Callable[[Progress], object] | None = None,
+        *,
+        account: Account | None = None,
+        trace: Trace | None = None,
+    ) -> None:
+        self._prompt = checked_prompt(prompt)
+        self._provider = checked_provider(provider)
+        self._terms = terms_of(scorer)
+        require_compatible([scorer for scorer, _ in self._terms])
+        self._constraints = [as_constraint(scorer) for scorer, _ in self._terms if is_hard(scorer)]
+        self._has_soft_scorers = len(self._constraints) < len(self._terms)
+        self._job = job
+        self._on_progress = on_progress
+        self._seed = secrets.randbits(31) if job.seed is None else job.seed
+        self._meter = Meter(job.budget, account)
+        self._trace = trace or NoTrace()
+        self._method = job.method or MCTS(fallback=True)
+        self._may_fall_back = isinstance(self._method, MCTS) and self._method.fallback
+        self._chosen: list[Rating] = []
+        self._released = ""
+
+    async def bills(self) -> tuple[Method, Bill, Bill]:
+        """The method that would run, and its expected and largest bill. Nothing billed is sent."""
+        await self._prepare()
+        await self._model.aclose()
+        return self._method, *self._method.bills(self._context(0))
+
+    async def result(self) -> Result:
+        seconds = self._meter.budget.max_seconds
+        if not await self._in_time(self._prepare()):
+            raise ProviderError(f"the model did not answer within {seconds:g} s; raise max_seconds.")
+        try:
+            if not await self._in_time(self._search()):
+                log.warning("The time limit ended the search.")
+                self._chosen = self._chosen or [self._cut_lead()]
+            result = self._report()
+            await self._trace.finish(self._chosen[0].prefix, self._chosen[0].score, self._rater.score_quietly)
+            return result
+        except BlackboxError as error:
+            if isinstance(error, ProviderError) and await self._stopped_continuing():
+                return await self.result()
+            error.partial = self._report()
+            raise
+        finally:
+            await self._model.aclose()
+            await self._rater.aclose()
+
+    async def _in_time(self, work: Awaitable[None]) -> bool:
+        seconds = self._meter.budget.max_seconds
+        try:
+            async with asyncio.timeout(seconds and seconds - self._meter.seconds) as deadline:
+                await work
+        except TimeoutError as error:
+            if not deadline.expired():
+                raise ProviderError(f"the provider raised {describe(error)}; check it.") from error
+        return not deadline.expired()
+
+    async def _abilities(self) -> Capabilities:
+        abilities, own = await self._provider.capabilities(self._meter), type(self._provider)
+        if abilities.samples is None:
+            samples = own.sample is not LogitProvider.sample or own.stream is not LogitProvider.stream
+            abilities = replace(abilities, samples=samples)
+        if not isinstance(self._prompt, str) and not abilities.continues_chat:
+            abilities = replace(abilities, continues=False)
+        return abilities
+
+    async def _stopped_continuing(self) -> bool:
+        """An unknown endpoint shows only by refusing a request that it serves chat alone."""
+        can_go_on = self._may_fall_back or not self._method.needs_prefixes
+        return can_go_on and self._model.abilities.continues and not (await self._abilities()).continues
+
+    async def _prepare(self) -> None:
+        abilities, prompt, job = await self._abilities(), self._prompt, self._job
+        self._method = self._suited_to(abilities)
+        # As a token of its own, a trailing space would make the continuation odd.
+        sent = prompt.removesuffix(" ") if isinstance(prompt, str) and abilities.continues else prompt
+        encoded = await self._provider.encode_prompt(sent)
+        query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, meter=self._meter)
+        is_open_ended = not isinstance(prompt, str) or any(each.has_an_end for each in self._constraints)
+        max_tokens = job.length_limit(runs_to_its_end=is_open_ended and not self._has_soft_scorers)
+        room = self._room(query, abilities, max_tokens)
+        self._rules = Rules(
+            prompt=prompt if isinstance(prompt, str) else _last_user_message(prompt),
+            conversation="" if isinstance(prompt, str) else "\n".join(message["content"] for message in prompt),
+            chat=not isinstance(prompt, str) or not abilities.continues,
+            owes_space=sent != prompt,
+            max_tokens=min(room, max_tokens),
+            max_thinking_tokens=job.max_thinking_tokens,
+            max_size=room,
+            max_sentences=job.max_sentences,
+            stops=job.stops,
+            constraints=self._constraints,
+        )
+        billed = self._provider if abilities.charges_meter else Metered(self._provider)
+        if job.cache is not None:
+            billed = Cached(billed, abilities.identity, job.cache)
+        self._model = Model(billed, self._provider, abilities, query)
+        self._rater = Rater(self._terms, self._rules, job.min_score, self._trace)
+        # Some chat templates open the thoughts themselves.
+        is_thinking = b"".join(token.data for token in (encoded or ())[-8:]).rstrip().endswith(THINK.encode())
+        self._root = Prefix(opening=THINK * is_thinking)
+        streams = job.n == 1 and self._method.drafts_once(has_soft_scorers=self._has_soft_scorers)
+        self._standing = Standing(self._root, self._publish, streams=streams)
+
+    def _suited_to(self, abilities: Capabilities) -> Method:
+        method = self._method
+        if abilities.continues or not method.needs_prefixes:
+            return method
+        if not self._may_fall_back:
+            raise InputError(
+                f"this endpoint cannot continue a prefix, which {method.name} needs; "
+                "leave the method out, or use rerank with sampled proposals or a completions endpoint."
+            )
+        return Rerank(temperature=method.temperature, top_p=method.top_p) if self._has_soft_scorers else method
+
+    def _room(self, query: Query, abilities: Capabilities, max_tokens: int) -> int:
+        if abilities.context is None or query.prompt_tokens is None:
+            return max_tokens + self._job.max_thinking_tokens
+        room = abilities.context - query.length
+        if room < 1:
+            raise InputError(
+                f"the prompt has {query.length:,} tokens, and the model's context holds {abilities.context:,}; "
+                "shorten the prompt."
+            )
+        if room < max_tokens:
+            log.warning("The model's context leaves room for only %d more tokens.", room)
+        return room
+
+    def _context(self, turn: int) -> SearchContext:
+        job, method = self._job, self._method
+        usual = [each.temperature for each in self._rules.formats if each.temperature is not None]
+        # Samples that are all alike would leave a soft scorer nothing to choose from.
+        is_free = isinstance(method.temperature, Unstated) and not self._has_soft_scorers
+        own = usual[0] if usual and is_free else float(method.temperature)
+        style = Style(
+            temperature=own if job.temperature is None else job.temperature,
+            top_p=method.top_p if job.top_p is None else job.top_p,
+        )
+        parts = self._model, self._rules, self._rater, self._trace, self._standing, style
+        chosen = tuple(rating.prefix for rating in self._chosen)
+        return SearchContext(*parts, self._root, derive_seed(self._seed, turn), job.n - len(chosen), chosen)
+
+    async def _search(self) -> None:
+        """Run the method until there are `n` texts."""
+        model, wanted = self._model, self._job.n
+        for turn in range(wanted):
+            context = self._context(turn)
+            found = await self._rater.rate([each for each in await self._found_by_method(context) if each.finish])
+            exhausted = model.exhausted
+            if not found and not (exhausted and self._chosen):
+                found = [await self._finish_lead(context)]
+            if found and found[0].prefix.finish != "budget" and not found[0].is_valid:
+                context.follow(found[0])
+                mended = await context.mend(found[0].prefix)
+                others = await self._rater.rate([mended] * bool(mended.finish))
+                found[0] = max([found[0], *others], key=lambda rating: rating.is_valid)
+            for rating in found:
+                is_new = all(rating.prefix.text != old.prefix.text for old in self._chosen)
+                if len(self._chosen) < wanted and is_new and (rating.ended_well or not self._chosen):
+                    self._chosen.append(rating)
+            if exhausted:
+                log.warning("The budget ended the search early.")
+            if exhausted or len(self._chosen) == wanted:
+                break
+        self._chosen.sort(key=lambda rating: rating.standing, reverse=True)
+        if self._may_fall_back and not isinstance(self._method, MCTS):
+            log.warning("This endpoint cannot continue a prefix, so the search fell back to rerank.")
+        if (odds := self._standing.odds) and odds.bounded:
+            log.warning("The top lists only bound the share of some labels; `bounded` in the result names them.")
+        if model.lost:
+            log.warning("Part of the search was lost: %s", model.lost)
+
+    async def _found_by_method(self, context: SearchContext) -> Sequence[Prefix]:
+        found = await self._method.search(context)
+        if not isinstance(found, Sequence) or not all(isinstance(each, Prefix) for each in found):
+            raise InputError(
+                f"{self._method.name}.search returned {found!r:.80}; return a list of the context's prefixes."
+            )
+        return found
+
+    async def _finish_lead(self, context: SearchContext) -> Rating:
+        """With what the budget kept back."""
+        model, lead = self._model, self._standing.lead.prefix
+        if model.lost and not model.exhausted:
+            raise ProviderError(str(model.lost))
+        model.resume()
+        endings = [lead]
+        if not lead.finish and not self._standing.streams and (model.abilities.continues or not lead.size):
+            n = context.affordable_samples(lead, _ENDINGS if self._has_soft_scorers else 1)
+            endings = (await context.sample(lead, n) if n > 1 else []) or [await context.draft(lead)]
+        if finished := [each for each in endings if each.finish]:
+            return max(await self._rater.rate(finished), key=lambda rating: (rating.standing, rating.log_value(1)))
+        if model.lost and not model.exhausted:
+            raise ProviderError(str(model.lost))
+        self._standing.lead = Rating(prefix=max(endings, key=lambda each: each.size))
+        [cut] = await self._rater.rate([self._cut_lead().prefix])
+        return cut
+
+    def _cut_lead(self) -> Rating:
+        lead = self._standing.lead
+        return lead if lead.prefix.finish else Rating(prefix=self._rules.cut_short(lead.prefix, len(self._released)))
+
+    def _publish(self) -> None:
+        size, budget = self._standing.lead.prefix.size, self._meter.budget
+        if not self._on_progress or size % (1 + size // _REPORTS_A_LENGTH):
+            return
+        released = self._rules.released_text(self._standing.committed)
+        if (budget.max_requests, budget.max_seconds, budget.max_cost) != (None, None, None):
+            # The text would be cut back to a sentence, so half of one is released only while it is the first.
+            released = released[: max(sentence_ends(released + " A"), default=len(released))]
+        self._released = max(self._released, released, key=len)
+        self._on_progress(Progress(committed=self._released, best=self._report()))
+
+    def _report(self) -> Result:
+        best, *others = (completion_of(rating, self._rules) for rating in self._chosen or [self._standing.lead])
+        spent, odds = self._meter.spent, self._standing.odds
+        usage = Usage(
+            **vars(spent),
+            billed_tokens=spent.billed_tokens,
+            cost=self._meter.budget.cost(spent),
+            round_trips=self._meter.round_trips,
+            scored_texts=self._rater.scored_texts,
+            seconds=round(self._meter.seconds, 3),
+        )
+        return Result(
+            **vars(best),
+            prompt=self._prompt,
+            seed=self._seed,
+            method=self._method.name,
+            alternatives=tuple(others),
+            usage=usage,
+            probabilities=odds.shares if odds else None,
+            bounded=odds.bounded if odds else (),
+        )
+
+
+def _last_user_message(messages: list[dict[str, str]]) -> str:
+    return next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")

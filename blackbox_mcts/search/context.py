@@ -1,0 +1,313 @@
+"""A method's only door to the model, the scorers and the budget."""
+
+import math
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from blackbox_mcts.billing.budget import Bill
+from blackbox_mcts.constraints.base import Wording
+from blackbox_mcts.constraints.choice import Choice
+from blackbox_mcts.provider import Span, Step, Token, TopTokens, by_likelihood
+from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.search.choosing import Chooser
+from blackbox_mcts.search.drafting import Brief, Drafter
+from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.placing import forced, placements, spelt
+from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
+from blackbox_mcts.search.rating import Rater, Rating
+from blackbox_mcts.search.repetition import out_of_a_loop
+from blackbox_mcts.search.rules import Fault, Rules
+from blackbox_mcts.search.standing import Standing
+from blackbox_mcts.search.trace import Trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """A way on from a prefix."""
+
+    to: Prefix
+    logprob: float  # The method's prior, which need not be the model's own value.
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """For one search. Every prefix that it returns is legal so far; it has a `text`, a `length` and a `finish`.
+
+    When the budget runs out, calls return less than was asked for and `exhausted` is set. They do not raise.
+    """
+
+    _model: Model
+    _rules: Rules
+    _rater: Rater
+    _trace: Trace
+    _standing: Standing
+    _style: Style
+    root: Prefix  # The empty text.
+    seed: int
+    wanted: int  # How many more texts the user asked for.
+    chosen: Sequence[Prefix]  # The texts found so far, which are not wanted again.
+    _breaks_loops: bool = False
+
+    @property
+    def max_tokens(self) -> int:
+        return self._rules.max_tokens
+
+    @property
+    def max_sentences(self) -> int | None:
+        return self._rules.max_sentences
+
+    @property
+    def temperature(self) -> float:
+        return self._style.temperature
+
+    @property
+    def top_k(self) -> int:
+        return self._model.root.top_k
+
+    @property
+    def prompt(self) -> str:
+        """As scorers see it."""
+        return self._rules.prompt
+
+    @property
+    def prompt_tokens(self) -> Sequence[Token] | None:
+        return self._model.root.prompt_tokens
+
+    @property
+    def has_soft_scorers(self) -> bool:
+        return self._rater.has_soft_scorers
+
+    @property
+    def has_format(self) -> bool:
+        return bool(self._rules.formats)
+
+    @property
+    def exhausted(self) -> bool:
+        return self._model.exhausted
+
+    def without_loops(self) -> "SearchContext":
+        """The same context, whose drafts and samples take another token where they would say a phrase twice running."""
+        return replace(self, _breaks_loops=True)
+
+    async def draft(
+        self,
+        prefix: Prefix,
+        *,
+        seed: int | None = None,
+        tries: int = 1,
+        keep_going: Callable[[Prefix], Awaitable[bool]] | None = None,
+    ) -> Prefix:
+        """Stream the rest of the text, and rewind wherever it breaks a hard constraint.
+
+        Args:
+            tries: How many places to try for something owed, such as a keyword. Each costs a request.
+            keep_going: Asked after each token. False hangs up, and the unfinished text is returned.
+        """
+        return await self._finish(prefix, prefix, self._brief(seed, tries=tries, keep_going=keep_going))
+
+    async def labels(self) -> list[tuple[Prefix, float]]:
+        """Under a `Choice`: a text for each label that the model offers, with its share, the greatest first."""
+        choice = next((each for each in self._rules.formats if isinstance(each, Choice)), None)
+        if choice is None:
+            return []
+        spelt_out = {label: self._label_text(label) for label in choice.labels}
+        legal = [label for label, text in spelt_out.items() if text]
+        if not self.chosen and legal:
+            self._standing.odds = await Chooser(self._model, self._rules, choice, self.seed).odds(self.root, legal)
+        odds, found = self._standing.odds, []
+        for label, own in odds.texts.items() if odds else ():
+            ours = spelt_out[label]
+            assert odds and ours
+            text = self._as_label(own, ours, choice)
+            found += [(text, odds.shares[label] if odds.shares else 1.0)] * all(
+                text.text != each.text for each in self.chosen
+            )
+        return found
+
+    async def mend(self, prefix: Prefix) -> Prefix:
+        """Rewind a finished text that misses a hard constraint, unless a draft has already given up on it."""
+        if prefix.digest in self._standing.given_up or not self._model.abilities.continues:
+            return prefix
+        outcome = replace(prefix, finish=None) if prefix.finish == "dead_end" else self._rules.fault(prefix)
+        return await self._finish(self._standing.committed, outcome, self._brief(None)) if outcome else prefix
+
+    async def sample(
+        self, prefix: Prefix, n: int, *, until: int | None = None, seed: int | None = None, listed: bool = False
+    ) -> list[Prefix]:
+        """Up to `n` continuations, in one request where the provider can, each finished or `until` tokens long.
+
+        Mending costs requests, so of those that break a rule only enough are mended to go on with. With `listed`,
+        each token of a result's `lineage()` keeps the top list that it came from, as `step.top`.
+        """
+        model, brief = self._model, self._brief(seed, until=min(until or self.max_tokens, self.max_tokens))
+        if not model.abilities.samples or prefix.half_character:
+            return await gather(self._drafter(prefix, replace(brief, row=row)).run(prefix) for row in range(n))
+        length = max(1, self._rules.room(prefix) - self.max_tokens + brief.until)
+        how = self._style.sampling(n, length, derive_seed(brief.seed, prefix.digest))
+        listed = listed or self._breaks_loops or bool(self._rules.constraints)
+        spans = await model.sample(
+            prefix, how, self._rules.hints(prefix, may_think=model.abilities.may_think), listed=listed
+        )
+        if not model.abilities.continues:
+            return [self._whole_reply(prefix, span) for span in spans or ()]
+        outcomes = [self._walk(prefix, span) for span in spans or ()]
+        sound = [each for each in outcomes if isinstance(each, Prefix)]
+        faults = sorted((each for each in outcomes if isinstance(each, Fault)), key=lambda each: -each.violation.start)
+        enough = max(math.ceil(n / 3), min(n, self.wanted))
+        first, others = [*sound, *faults][: len(sound) or 1], faults[not sound : max(0, enough - len(sound))]
+        runs = (
+            self._drafter(prefix, replace(brief, row=row + 1)).run(each) for row, each in enumerate([*first, *others])
+        )
+        grown = await gather(next(runs) for _ in first)
+        if all(each.finish and (each.cause or not self._rules.are_met(each)) for each in grown):
+            self._standing.given_up.update(each.digest for each in grown if prefix is self.root)
+            return grown  # What one could not mend, a dozen more would fail at too.
+        return grown + await gather(runs)
+
+    async def top(
+        self, prefix: Prefix, *, include: Collection[Token] = (), temperature: float = 1.0
+    ) -> TopTokens | None:
+        """The model's top list. It costs a request, once for each prefix."""
+        return await self._model.top(prefix, include, temperature)
+
+    def extend(self, prefix: Prefix, token: Token, top: TopTokens) -> Prefix | None:
+        """`prefix` and a token of its top list, or None if that breaks a rule."""
+        return self._rules.extend(prefix, Step(token, logprob=top.logprobs[token], top=top))
+
+    async def moves(self, prefix: Prefix, top: TopTokens, *, priors: Mapping[Token, float] | None = None) -> list[Move]:
+        """The legal ways on, likeliest first. The constraints' suggestions step in if the list has none."""
+        ranked = [
+            pair for pair in by_likelihood(top.logprobs if priors is None else priors) if pair[0].data or pair[0].eos
+        ]
+        moves = [
+            Move(to=longer, logprob=prior) for token, prior in ranked if (longer := self.extend(prefix, token, top))
+        ]
+        self._trace.prune_unless(prefix, top, (move.to.token for move in moves))
+        if ranked and (not moves or moves[0].to.token != ranked[0][0]):
+            fault = self._rules.advance(prefix, Step(ranked[0][0]))
+            if (
+                isinstance(fault, Fault)
+                and isinstance(fault.violation, Wording)
+                and fault.violation.start < prefix.characters
+            ):
+                return []  # The model meant the banned words. Any other way on would only respell them.
+        if any(move.to.text != prefix.text or move.to.finish or move.to.opening != prefix.opening for move in moves):
+            return moves  # Half characters alone may lead nowhere.
+        for text in self._rules.suggestions(prefix):
+            if longer := forced(self._rules, prefix, await spelt(self._model, text, top), TYPICAL_LOGPROB):
+                moves.append(Move(to=longer, logprob=longer.logprob - prefix.logprob))
+        return sorted(moves, key=lambda move: -move.logprob)
+
+    async def placements(self, prefix: Prefix, *, after: Prefix, count: int) -> list[Prefix]:
+        """Starts of `prefix`, none shorter than `after`, each followed by something owed where it would fit best."""
+        if self.has_format or not self._rules.suggestions(prefix):
+            return []
+        return await placements(self._model, self._rules, prefix, floor=after.size, count=count)
+
+    def end(self, prefix: Prefix) -> Prefix:
+        """Finish a prefix that has no moves."""
+        return self._rules.end(prefix)
+
+    async def rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
+        """Each has its `prefix`, a `score` from 0 to 1 or None, and `satisfied`."""
+        return await self._rater.rate(prefixes)
+
+    async def reread(self, prefixes: Sequence[Prefix]) -> list[float | None]:
+        """The soft score in the scorers' second view."""
+        return await self._rater.reread(prefixes)
+
+    async def score_alone(self, texts: Sequence[str]) -> list[float | None]:
+        """`reread` for texts that are no part of the search, as if the answer began with each."""
+        return await self._rater.reread([Prefix(tail=text, size=1) for text in texts])
+
+    def bill(self, start: int, n: int, length: int) -> Bill:
+        """The expected bill of `n` samples of `length` tokens, after a prefix of `start`."""
+        return self._model.bill(start, n, length)
+
+    def price(self, bill: Bill) -> float:
+        """In generated tokens, at the budget's prices if it has any."""
+        return self._model.meter.budget.weigh(bill)
+
+    def affords(self, bill: Bill) -> bool:
+        return self._model.meter.affords(bill)
+
+    def affordable_samples(self, prefix: Prefix, n: int) -> int:
+        """As many of `n` whole samples as the budget covers, but at least one."""
+        return self._model.affordable_samples(prefix, n, self._rules.room(prefix))
+
+    def follow(self, lead: Rating) -> None:
+        """Name the text to return if the search ends now. The budget keeps back enough to finish it."""
+        prefix, model = lead.prefix, self._model
+        to_finish = model.greatest_bill(prefix, 1, self._rules.room(prefix)) + model.greatest_bill(prefix, 1, 1)
+        model.meter.reserve = Bill() if prefix.finish else to_finish  # With room for one retry.
+        self._standing.update(lead)
+
+    def commit(self, prefix: Prefix) -> bool:
+        """Promise that the final text starts with `prefix`, so that it can be streamed. False if that is not safe."""
+        if safe := not self._rules.constraints and self.wanted == 1 and not self.chosen:
+            self._standing.committed = prefix
+        return safe
+
+    def watch(self, prefix: Prefix, visits_and_value: Callable[[], tuple[int, float]]) -> None:
+        """Figures for the report's tree."""
+        self._trace.watch(prefix, visits_and_value)
+
+    def _label_text(self, label: str) -> Prefix | None:
+        follows_a_word = self._rules.owes_space or (not self._rules.chat and self.prompt[-1:].strip())
+        token = Token((" " * bool(follows_a_word) + label).encode())
+        text = self._rules.append(Prefix(is_answering=True), Step(token))
+        return replace(text, finish="stop") if text and self._rules.are_met(text) else None
+
+    def _as_label(self, own: Prefix, ours: Prefix, choice: Choice) -> Prefix:
+        """The model's own spelling if it is the label alone, and otherwise the label after the model's thoughts."""
+        end = choice.end_of(self._rules.candidate(own))
+        if end is not None and choice.value(own.text) == choice.value(ours.text):
+            return replace(own, head=own.text[:end], tail="", finish="stop")
+        return replace(ours, opening=own.opening)
+
+    def _brief(self, seed: int | None, **changes: object) -> Brief:
+        seed, taken = self.seed if seed is None else seed, {each.text for each in self.chosen}
+        return replace(
+            Brief(style=self._style, seed=seed, until=self.max_tokens, taken=taken, breaks_loops=self._breaks_loops),
+            **changes,
+        )  # type: ignore[arg-type]
+
+    def _drafter(self, start: Prefix, brief: Brief) -> Drafter:
+        return Drafter(self._model, self._rules, self._trace, start, brief)
+
+    async def _finish(self, start: Prefix, outcome: Prefix | Fault, brief: Brief) -> Prefix:
+        """With nothing soft to choose by, a draft from the root is the answer, and what is final may be streamed."""
+        standing = self._standing
+
+        def on_lead(lead: Prefix, final: Prefix) -> None:
+            standing.committed = final if is_the_answer else standing.committed
+            standing.update(Rating(prefix=lead))
+
+        is_the_answer = standing.streams and start is standing.committed and not brief.keep_going
+        may_stream = is_the_answer and (self._model.abilities.continues or not self._rules.constraints)
+        leads = is_the_answer or not standing.lead.is_rated
+        text = await self._drafter(
+            start, replace(brief, on_lead=on_lead if leads else None, is_windowed=may_stream)
+        ).run(outcome)
+        if start is self.root:
+            standing.given_up.add(text.digest)
+        return text
+
+    def _walk(self, prefix: Prefix, span: Span) -> Prefix | Fault:
+        for step in span.steps:
+            outcome = self._rules.advance(prefix, step)
+            if isinstance(outcome, Fault):
+                return outcome
+            prefix = out_of_a_loop(self._rules, outcome) if self._breaks_loops else outcome
+            if prefix.finish or prefix is not outcome:
+                break
+        return prefix
+
+    def _whole_reply(self, prefix: Prefix, span: Span) -> Prefix:
+        """Nothing can be mended where a prefix cannot be continued: the ranking sorts out the bad replies."""
+        outcome = self._walk(prefix, span)
+        reply = outcome.prefix if isinstance(outcome, Fault) else outcome
+        for step in span.steps[reply.size :]:
+            reply = reply if reply.finish else self._rules.append(reply, step) or reply
+        return replace(reply, finish=reply.finish or "length")

@@ -1,0 +1,201 @@
+"""Draft, check, rewind: one text, from a prefix to its end."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
+
+from blackbox_mcts.errors import ProviderError
+from blackbox_mcts.provider import Hints, Step, by_likelihood
+from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.scorer import Violation
+from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix, fork_of
+from blackbox_mcts.search.repetition import out_of_a_loop
+from blackbox_mcts.search.rewinding import Rewinder
+from blackbox_mcts.search.rules import Fault, Rules
+from blackbox_mcts.search.trace import Trace
+from blackbox_mcts.text.opening import THINK, thoughts_in
+
+WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
+
+# It gives up after so many rewinds, or so many whole replies' worth of tokens, that bring the text no further.
+_FRUITLESS_REWINDS = 48
+_FRUITLESS_REPLIES = 8
+_RETRY_TEMPERATURE = 0.7  # A greedy draft from the same prefix would be the same draft.
+_TOKENS_AFTER_A_PLACE = 6  # Their likelihood says whether a word fitted there.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """What a draft is for."""
+
+    style: Style
+    seed: int
+    until: int  # Tokens of the answer.
+    row: int = 0  # Among several from the same prefix and seed.
+    tries: int = 1  # Places to try for something owed.
+    taken: Collection[str] = ()  # Texts that are not wanted again.
+    keep_going: Callable[[Prefix], Awaitable[bool]] | None = None  # Asked after each token.
+    on_lead: Callable[[Prefix, Prefix], None] | None = None  # The longest clean draft, and its part that is final.
+    is_windowed: bool = False
+    breaks_loops: bool = False
+
+
+class Drafter:
+    def __init__(self, model: Model, rules: Rules, trace: Trace, start: Prefix, brief: Brief) -> None:
+        """`start` is never taken back."""
+        self._model, self._rules, self._trace, self._brief = model, rules, trace, brief
+        self._rewinder = Rewinder(model, rules, brief.style, derive_seed(brief.seed, start.digest, brief.row))
+        self._start = self._floor = self._lead = start
+        self._drafts = Counter[tuple[bytes, Hints]]()
+        self._failed = self._dismissed = self._has_thought = False
+        self._may_think = model.abilities.may_think
+        self._spent = 0.0  # As planned, not as metered: a cache or a retry must not change the text.
+
+    async def run(self, outcome: Prefix | Fault) -> Prefix:
+        """The text. It is unfinished if it reached `until`, was dismissed or lost, or if the budget ran out."""
+        rewinds, furthest, since, best = 0, (False, -1), (0, 0.0), None
+        while isinstance(outcome := await self._draft(outcome), Fault):
+            self._failed, rewinds = True, rewinds + 1
+            if outcome.prefix.finish and outcome.violation.start in (0, outcome.prefix.characters):
+                best = max(best or outcome, outcome, key=self._progress)  # A whole reply, with no part to cut.
+            if (progress := self._progress(outcome)) > furthest and self._model.abilities.continues:
+                furthest, since = progress, (rewinds, self._spent)
+            ways = [] if self._is_hopeless(rewinds, *since) else await self._ways_on(outcome, is_first=rewinds == 1)
+            if self._model.exhausted:
+                return best.prefix if best else self._lead
+            if not ways:
+                return (
+                    best.prefix if best else replace(self._clean_part(outcome), finish="dead_end", cause=outcome.reason)
+                )
+            fault, drafts = outcome, await gather(map(self._draft, ways)) if len(ways) > 1 else ways
+            way, outcome = max(zip(ways, drafts, strict=True), key=self._promise) if len(ways) > 1 else (ways[0],) * 2
+            self._trace.rewind(fault.prefix, fault.reason, way)
+        if self._model.exhausted and not outcome.finish:
+            return best.prefix if best else self._lead
+        return outcome
+
+    async def _ways_on(self, fault: Fault, *, is_first: bool) -> list[Prefix]:
+        prefix, start = fault.prefix, self._start
+        if not self._model.abilities.continues:
+            return [start] * (self._floor is start)
+        # The server's grammar was left out, as it might have harmed a good reply. This one is not good.
+        withheld = (
+            self._rules.hints(start, may_think=self._may_think).schema != self._rules.hints(start, failed=True).schema
+        )
+        if withheld and self._model.abilities.takes_schema and is_first and thoughts_in(prefix.opening) is None:
+            return [start]
+        return await self._rewinder.rewind(fault, self._floor.size, self._brief.tries)
+
+    async def _draft(self, outcome: Prefix | Fault) -> Prefix | Fault:
+        """Go on to the end or the first fault. A stream that ends early is taken up again from its last token."""
+        while isinstance(outcome, Prefix):
+            prefix = outcome
+            if prefix.finish and prefix.text in self._brief.taken:
+                return Fault(prefix, Violation(0, reason="this text was found before"))
+            if prefix.finish or prefix.length >= self._brief.until or self._dismissed or self._model.exhausted:
+                return (prefix.finish and self._rules.fault(prefix)) or prefix
+            if prefix.size and not self._model.abilities.continues:
+                return Fault(prefix, Violation(0, reason="the reply broke off"))
+            if (outcome := await self._request(prefix)) is prefix and not self._model.exhausted:
+                return self._lost(prefix)
+        return outcome
+
+    async def _request(self, prefix: Prefix) -> Prefix | Fault:
+        brief, style, start = self._brief, self._brief.style, prefix
+        hints = self._rules.hints(prefix, failed=self._failed, may_think=self._may_think)
+        earlier = self._drafts[prefix.digest, hints]
+        self._drafts[prefix.digest, hints] += 1
+        if earlier and not style.temperature:
+            style = replace(style, temperature=_RETRY_TEMPERATURE)
+        seed = derive_seed(brief.seed, prefix.digest, *[earlier] * bool(earlier))
+        length = self._rules.room(prefix) - (self._rules.max_tokens - brief.until)
+        if self._has_thought and not self._model.abilities.continues:  # One request must hold thoughts and answer.
+            length += self._rules.max_thinking_tokens
+        listed = bool(self._rules.constraints or brief.keep_going or brief.taken or brief.breaks_loops)
+        self._spent += self._model.price(prefix.size, 0)
+        self._advance_lead(prefix)
+        steps = self._model.stream(prefix, style.sampling(1, max(1, length), seed), hints, listed=listed, row=brief.row)
+        async with contextlib.aclosing(steps):
+            async for step in steps:
+                self._spent += 1
+                if not prefix.size and hints != Hints() and not self._may_think and _was_kept_from_thinking(step):
+                    self._may_think = True
+                    break
+                outcome = self._rules.advance(prefix, step)
+                if isinstance(outcome, Fault):
+                    return outcome
+                prefix = out_of_a_loop(self._rules, outcome) if brief.breaks_loops else outcome
+                self._has_thought |= bool(prefix.skipped) and not prefix.is_answering
+                if prefix.finish or prefix is not outcome:
+                    break
+                self._advance_lead(prefix)
+                if brief.keep_going and not await brief.keep_going(prefix):
+                    self._dismissed = True
+                    break
+        is_hinted_wrongly = prefix is start and hints != self._rules.hints(
+            start, failed=self._failed, may_think=self._may_think
+        )
+        return await self._request(start) if is_hinted_wrongly else prefix
+
+    def _lost(self, prefix: Prefix) -> Prefix | Fault:
+        """No token came after `prefix`."""
+        lost = self._model.lost
+        if lost and prefix.size <= self._floor.size:
+            if self._brief.on_lead:
+                raise ProviderError(str(lost))
+            return prefix
+        if not lost and (ended := self._rules.end(prefix)).finish == "stop":
+            return ended
+        return Fault(prefix, Violation(prefix.characters, reason="the model offers nothing after it"))
+
+    def _advance_lead(self, prefix: Prefix) -> None:
+        floor = self._floor
+        if self._brief.is_windowed and prefix.settled:
+            unsettled = prefix if prefix.settled == prefix.characters else prefix.token_at(prefix.settled)
+            size = unsettled.size - (WINDOW + 1) * bool(self._rules.constraints)
+            self._floor = prefix.ancestor(size) if size > floor.size else floor
+        if self._floor is not floor or prefix.size > self._lead.size:
+            self._lead = prefix
+            if self._brief.on_lead:
+                self._brief.on_lead(prefix, self._floor)
+
+    def _clean_part(self, fault: Fault) -> Prefix:
+        """The longest draft, less any part that was struck out."""
+        first = fault.prefix.token_at(fault.violation.start)
+        size = fault.prefix.size if fault.constraint is None and fault.prefix.piece else first.size - 1
+        kept = fault.prefix.ancestor(max(size, self._floor.size))
+        return kept if fork_of(self._lead, fault.prefix).size >= kept.size else self._clean_lead()
+
+    def _clean_lead(self) -> Prefix:
+        cut = self._rules.cut_short(self._lead, self._floor.characters)
+        return cut if cut.text else self._lead
+
+    def _progress(self, fault: Fault) -> tuple[bool, int]:
+        is_placing = fault.is_owed and not fault.is_of_a_format
+        return is_placing, -len(self._rules.suggestions(fault.prefix)) if is_placing else fault.violation.start
+
+    def _promise(self, tried: tuple[Prefix, Prefix | Fault]) -> tuple[object, ...]:
+        way, outcome = tried
+        draft = outcome.prefix if isinstance(outcome, Fault) else outcome
+        after = draft.ancestor(way.size + _TOKENS_AFTER_A_PLACE)
+        return -len(self._rules.suggestions(draft)), after.logprob - TYPICAL_LOGPROB * after.size
+
+    def _is_hopeless(self, rewinds: int, rewinds_before: int, spent_before: float) -> bool:
+        reply = self._model.price(self._start.size, self._rules.max_tokens) * self._brief.tries
+        fruitless = (
+            rewinds - rewinds_before > _FRUITLESS_REWINDS or self._spent - spent_before >= _FRUITLESS_REPLIES * reply
+        )
+        return fruitless or rewinds > 2 * self._rules.max_tokens + _FRUITLESS_REWINDS
+
+
+def _was_kept_from_thinking(first: Step) -> bool:
+    """Some servers report the model's own top list beside the token that their grammar chose."""
+    likeliest = next((token for token, _ in by_likelihood(first.top.logprobs if first.top else {})), first.token)
+    return (
+        likeliest.data != first.token.data
+        and bool(likeliest.text.strip())
+        and THINK.startswith(likeliest.text.strip()[:7])
+    )

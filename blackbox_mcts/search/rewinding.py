@@ -1,0 +1,114 @@
+"""From a fault to the prefixes that are worth a new draft. The top lists that it chooses from are already paid for."""
+
+import asyncio
+import random
+from collections import Counter
+from dataclasses import replace
+
+from blackbox_mcts.constraints.base import Wording
+from blackbox_mcts.constraints.format import Format
+from blackbox_mcts.errors import NoLogprobsError
+from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.placing import forced, offered_endings, placements, spelt
+from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
+from blackbox_mcts.search.rules import Fault, Rules
+from blackbox_mcts.search.tree import Node, Tree, Way, descend
+from blackbox_mcts.text.words import respells
+
+_BLIND_TRIES = 3  # Drafts from one prefix whose top list is unknown, before going further back.
+
+
+class Rewinder:
+    """For one text."""
+
+    def __init__(self, model: Model, rules: Rules, style: Style, seed: int) -> None:
+        self._model, self._rules, self._style = model, rules, style
+        self._rng = random.Random(seed)
+        self._tree = Tree()
+        self._tried = Counter[bytes]()
+
+    async def rewind(self, fault: Fault, floor: int, count: int) -> list[Prefix]:
+        """Up to `count` ways on, best first, that keep the first `floor` tokens. None at all means that it is stuck."""
+        prefix = fault.prefix
+        floor = max(floor, prefix.skipped)
+        if prefix.size <= floor:
+            return []
+        if fault.is_owed and not fault.is_of_a_format:
+            found = await placements(self._model, self._rules, prefix, floor=floor, count=count, tried=self._tried)
+            found = found or await self._replacement(fault, floor)
+        elif fault.is_owed and prefix.finish == "length":
+            assert isinstance(fault.constraint, Format)
+            endings = offered_endings(self._rules, prefix, floor) if fault.constraint.may_end_early else iter(())
+            found = list(filter(None, [next((each for each in endings if each.digest not in self._tried), None)]))
+        else:
+            found = await self._replacement(fault, floor)
+        self._tried.update(each.digest for each in found)
+        return found
+
+    async def _replacement(self, fault: Fault, floor: int) -> list[Prefix]:
+        first = fault.prefix.token_at(fault.violation.start)
+        stem = fault.prefix.ancestor(max(floor, first.size - 1))
+        # Other faults show only that this very text is wrong: `12` may be right where `13` was not.
+        struck = fault.prefix.ancestor(stem.size + 1) if isinstance(fault.violation, Wording) else fault.prefix
+        assert struck.parent
+        self._tree.strike(struck)
+        anchor = self._tree.back_up(struck.parent, stem.size)
+        if not await self._list(anchor):
+            return self._blindly(stem, floor)
+        if isinstance(fault.violation, Wording):
+            words = " " * struck.piece.startswith(" ") + fault.violation.words
+            for way in anchor.ways.values():
+                way.share *= not respells(way.step.token.text, words)
+        # A format's earlier parts are the model's own answers, so they are given up last.
+        stays = fault.is_of_a_format or fault.constraint is None
+        if stays and (found := await self._listed(anchor, stem.size, stays) or await self._ours(stem, struck)):
+            return [found]
+        return list(filter(None, [await self._listed(anchor, floor, stays)]))
+
+    async def _listed(self, anchor: Node, floor: int, nearest: bool) -> Prefix | None:
+        while start := self._tree.select(anchor.prefix, floor, nearest=nearest):
+            node, way = descend(start, self._rng, self._style.temperature, self._style.top_p)
+            if longer := self._take(node.prefix, way):
+                return longer
+            way.share = 0.0
+            self._tree.back_up(node.prefix, start.prefix.size)
+            await asyncio.sleep(0)  # Many may be illegal, and a deadline must not wait for them.
+        return None
+
+    def _take(self, prefix: Prefix, way: Way) -> Prefix | None:
+        token = way.step.token
+        if self._rules.formats and token.data.isspace() and (prefix.text or prefix.opening)[-1:].isspace():
+            return None  # A format may allow white space without end, and it brings no value nearer.
+        longer = self._rules.advance(prefix, way.step)
+        if isinstance(longer, Fault) or (longer.finish and longer.digest in self._tried):
+            return None
+        if_ended = self._rules.fault(replace(longer, finish="stop"))  # A banned word seldom grows into a legal one.
+        return None if if_ended and isinstance(if_ended.violation, Wording) else longer
+
+    async def _ours(self, stem: Prefix, struck: Prefix) -> Prefix | None:
+        """What the constraints suggest where the fault starts or, failing that, where it showed."""
+        for place in struck.ancestor(stem.size + 1), struck:
+            assert place.parent
+            for text in self._rules.suggestions(place.parent):
+                steps = await spelt(self._model, text, place.step.top)
+                longer = forced(self._rules, place.parent, steps, TYPICAL_LOGPROB)
+                if longer and longer.digest not in self._tried and not struck.text.startswith(longer.text or "\0"):
+                    return longer
+        return None
+
+    async def _list(self, node: Node) -> bool:
+        """Whether the node has a top list. One that did not come with a draft costs a request."""
+        if not node.is_listed and self._model.gives_top_lists:
+            try:
+                if top := await self._model.top(node.prefix):
+                    node.list(top)
+            except NoLogprobsError:
+                self._model.gives_top_lists = False
+        return node.is_listed
+
+    def _blindly(self, stem: Prefix, floor: int) -> list[Prefix]:
+        """Sample again from the text that is kept, and keep less of it each time that this fails too often."""
+        back = 1
+        while self._tried[stem.digest] >= _BLIND_TRIES and stem.size > floor:
+            stem, back = stem.ancestor(max(floor, stem.size - back)), 2 * back
+        return [stem]

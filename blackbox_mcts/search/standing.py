@@ -1,0 +1,21 @@
+"""Where a generation stands: what it would return if it ended now, and what of that is final."""
+
+from collections.abc import Callable
+
+from blackbox_mcts.search.choosing import Odds
+from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.search.rating import Rating
+
+
+class Standing:
+    def __init__(self, root: Prefix, on_change: Callable[[], None], *, streams: bool) -> None:
+        self.lead = Rating(prefix=root)
+        self.committed = root
+        self.streams = streams  # Whether the method's draft is its answer.
+        self.given_up: set[bytes] = set()  # Texts that rewinding has already done its best for.
+        self.odds: Odds | None = None
+        self._on_change = on_change
+
+    def update(self, lead: Rating) -> None:
+        self.lead = lead
+        self._on_change()
