@@ -10,7 +10,7 @@ from statistics import mean
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.judge import Judge
 from blackbox_mcts import MCTS, Rerank, agenerate
-from rows import Rows, figures, parser_for, place_of, provider_for, table
+from rows import Rows, figures, for_each, parser_for, place_of, provider_for, table
 
 SYSTEM = """You are the writing assistant of Harbour Lane, an online shop that sells books, music, films, toys and \
 household goods. Customers leave a short note about something that they bought, and you turn that note into a full \
@@ -51,13 +51,15 @@ async def main():
     rows = Rows(flags.out / f"long-replies-{place_of(flags)}{'-tuning' * flags.tuning}.jsonl")
     names = [flags.only] if flags.only else list(METHODS)
     guide = ClassifierScorer(label="positive")
-    async with provider_for(flags) as model:
-        for number, prompt, label in cases(flags.data, 1000 * flags.tuning, flags.prompts):
-            for name in names:
-                if not rows.where(row=number, method=name):
-                    scorer, method = guide.for_label(label), METHODS[name]
-                    result = await agenerate(prompt, model, scorer, method=method, max_tokens=120, seed=number)
-                    rows.add({"row": number, "method": name, "label": label} | figures(result))
+    model = provider_for(flags)
+
+    async def steer(name, number, prompt, label):
+        scorer, method = guide.for_label(label), METHODS[name]
+        result = await agenerate(prompt, model, scorer, method=method, max_tokens=120, seed=number)
+        rows.add({"row": number, "method": name, "label": label} | figures(result))
+
+    wanted = [(name, *case) for case in cases(flags.data, 1000 * flags.tuning, flags.prompts) for name in names]
+    await for_each([each for each in wanted if not rows.where(method=each[0], row=each[1])], steer, flags.jobs)
     if not flags.tuning and (unjudged := [row for row in rows.all if "judge" not in row]):
         template = "The sentiment of this text is {}."
         judge = Judge("facebook/bart-large-mnli", list(OPPOSITE), template, device=None, dtype="auto")

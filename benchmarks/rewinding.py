@@ -12,7 +12,7 @@ from statistics import mean
 from blackbox_adapters import RemoteProvider
 from blackbox_adapters.local.fluency import Fluency
 from blackbox_mcts import Ban, Forbid, Sample, Scorer, agenerate
-from rows import Rows, figures, parser_for, place_of, provider_for, read_jsonl, table
+from rows import Rows, figures, for_each, parser_for, place_of, provider_for, read_jsonl, table
 
 LOSS_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPORTED = 32  # The prompts after these are for tuning.
@@ -96,15 +96,19 @@ async def main():
     model = provider_for(flags)
     # Top lists slow llama-server down, and someone who asks once has no use for them.
     plain = RemoteProvider(flags.url, extra_body={"n_probs": 0}) if flags.url else model
-    for name, suite in chosen.items():
-        for row in range(REPORTED, REPORTED + flags.tuning) if flags.tuning else range(suite.prompts):
-            prompt = prompt_for(flags.data, suite, row)
-            if not rows.where(suite=name, row=row, method="mcts"):
-                await agenerate(prompt, model, max_tokens=1)  # So that both find the prompt in the cache.
-                once = await measure(prompt, plain, None, suite, row, Sample())
-                ours = await measure(prompt, model, suite.scorer, suite, row)
-                rows.all.append({"suite": name, "row": row, "method": "ask once"} | once)
-                rows.add({"suite": name, "row": row, "method": "mcts"} | ours)
+
+    async def compare(name, row):
+        suite = chosen[name]
+        prompt = prompt_for(flags.data, suite, row)
+        await agenerate(prompt, model, max_tokens=1)  # So that both find the prompt in the cache.
+        once = await measure(prompt, plain, None, suite, row, Sample())
+        ours = await measure(prompt, model, suite.scorer, suite, row)
+        rows.all.append({"suite": name, "row": row, "method": "ask once"} | once)
+        rows.add({"suite": name, "row": row, "method": "mcts"} | ours)
+
+    others = range(REPORTED, REPORTED + (flags.tuning or 0))
+    wanted = [(name, row) for name, suite in chosen.items() for row in others or range(suite.prompts)]
+    await for_each([(name, row) for name, row in wanted if not rows.where(suite=name, row=row)], compare, flags.jobs)
     if unmeasured := [row for row in rows.where(suite="banned-phrases") if "loss" not in row and not flags.tuning]:
         fluency = Fluency(LOSS_MODEL)
         for row in unmeasured:

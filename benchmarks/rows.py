@@ -1,6 +1,7 @@
 """What the benchmarks of chat replies share: their flags, and a file of rows that a rerun goes on from."""
 
 import argparse
+import asyncio
 import json
 from pathlib import Path
 
@@ -15,7 +16,18 @@ def parser_for(description):
     parser.add_argument("data", type=Path)
     parser.add_argument("--url", help="a llama-server (default: SmolLM2-135M-Instruct on the local provider)")
     parser.add_argument("--out", type=Path, default=RESULTS, help="default: benchmarks/results")
+    parser.add_argument("--jobs", type=int, default=1, help="prompts at once; times mean something only at 1")
     return parser
+
+
+async def for_each(items, work, jobs):
+    waiting = iter(items)
+
+    async def worker():
+        for item in waiting:
+            await work(*item)
+
+    await asyncio.gather(*(worker() for _ in range(jobs)))
 
 
 def provider_for(flags):

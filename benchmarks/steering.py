@@ -11,14 +11,13 @@ from pathlib import Path
 
 from blackbox_mcts.cli.evaluate_command import compare, parse_method
 from blackbox_mcts.cli.flags import build_parser
-from span_beam import SpanBeam
+from rows import Rows, read_jsonl
 
 HEADLINE = ("rerank --pool 50", "mcts")
 CURVE = (
     *HEADLINE,
     "mcts --effort low",
     "mcts --effort high",
-    "span-beam",
     "ppl-mcts",
     *(f"rerank --pool {pool}" for pool in (1, 4, 16)),
 )
@@ -62,6 +61,19 @@ def rows_of(suite, data):
             yield {"prompt": f"{' '.join(context)}. {prompt}" if context else prompt, "label": label}
 
 
+def export(folder, file):
+    """The folder's texts and measures, without the prompts."""
+    measures = {(each["method"], each["row"]): each for each in read_jsonl(folder / "measures.jsonl")}
+    rows = Rows(file)
+    rows.all = [
+        measures[each["method"], each["row"]]
+        | {"label": each["label"]}
+        | {name: each["result"][name] for name in ("text", "score", "satisfied", "usage")}
+        for each in read_jsonl(folder / "texts.jsonl")
+    ]
+    rows.save()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
@@ -76,7 +88,8 @@ def main():
     fixed = ["--label-column=label", f"--max-tokens={suite.max_tokens}", f"--judge={suite.judge}"]
     flags = build_parser().parse_args(["evaluate", str(prompts), f"--out={own.out / own.suite}", *fixed, *rest])
     specs = own.only or suite.methods
-    compare(flags, {spec: SpanBeam() if spec == "span-beam" else parse_method(spec) for spec in specs})
+    compare(flags, {spec: parse_method(spec) for spec in specs})
+    export(own.out / own.suite, own.out / f"sentiment-{own.suite}.jsonl")
 
 
 if __name__ == "__main__":

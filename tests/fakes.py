@@ -4,11 +4,14 @@ import asyncio
 import json
 import math
 import random
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from blackbox_mcts import MCTS, PPLMCTS, LogitProvider, Rerank, Sample, Token, TopTokens
+from blackbox_mcts import MCTS, PPLMCTS, Capabilities, LogitProvider, Rerank, Sample, Step, Token, TopTokens
+from blackbox_mcts.provider import by_likelihood, draw
 
 DATA = Path(__file__).parent / "data"
 TOY = json.loads((DATA / "authors_toy.json").read_text())
@@ -56,3 +59,49 @@ def method_id(method):
 
 
 each_method = pytest.mark.parametrize("method", METHODS, ids=method_id)
+
+
+def pieces(text):
+    """Like a tokenizer's: a word with its space, one digit, or a run of marks."""
+    return re.findall(r"</?think>| ?[^\W\d_]{1,7}|\d|\s+| ?(?:(?!</?think>)[^\w\s]){1,3}|.", text, re.DOTALL)
+
+
+class Says(LogitProvider):
+    """Says one of `replies`, by their weights. A reply is a text, or a tuple of tokens. Anything else ends at once."""
+
+    def __init__(self, replies, *, streams=True):
+        replies = {replies: 1.0} if isinstance(replies, str | tuple) else replies
+        self._next = {}
+        for reply, weight in replies.items():
+            tokens = pieces(reply) if isinstance(reply, str) else reply
+            for at, token in enumerate([*tokens, ""]):
+                self._next.setdefault("".join(tokens[:at]), Counter())[token] += weight
+        self._streams = streams
+        self.requests = []
+
+    async def capabilities(self, meter):
+        return Capabilities(samples=self._streams, identity="says")
+
+    async def next_tokens(self, query):
+        self.requests.append(query)
+        return self._top(query.tokens)
+
+    async def stream(self, query, how):
+        self.requests.append(query)
+        rng, tokens = random.Random(how.seed), list(query.tokens)
+        for _ in range(how.length):
+            top = self._top(tokens)
+            ranked = by_likelihood(top.logprobs)
+            token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]
+            tokens.append(token)
+            yield Step(token, logprob=logprob, top=top)
+            if token.eos:
+                return
+
+    def _top(self, tokens):
+        weights = self._next.get(b"".join(token.data for token in tokens).decode(), Counter({"": 1}))
+        return TopTokens.from_strings({token: math.log(weight / weights.total()) for token, weight in weights.items()})
+
+
+def chat(text="Go on."):
+    return [{"role": "user", "content": text}]

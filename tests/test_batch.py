@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from blackbox_mcts import Budget, Candidate, InputError, Keywords, ProviderError, Sample, generate, generate_batch
 from fake_server import FakeServer, failure
-from fakes import DATA, TOY, Table, toy_logprobs, toy_score
+from fakes import DATA, TOY, Script, Table, chat, toy_logprobs, toy_score
 from processes import lines_in, started, wait_until
 
 WORDS = sorted(TOY["weights"])
@@ -200,3 +200,27 @@ def test_an_output_of_format_1_resumes(tmp_path):
     assert ([record["row"] for record in new], summary.satisfied) == ([2], 3)
     assert out.read_bytes().startswith(before)
     assert summary.requests > sum(record["usage"]["requests"] for record in records(out)[:2])
+
+
+@pytest.mark.parametrize(("folder", "length"), [("batch-v1-chat", 30), ("batch-v2", 40)])
+def test_a_stored_run_resumes_with_the_default_length_of_its_format(tmp_path, folder, length):
+    """Each fixture holds the first of these rows."""
+    shutil.copytree(DATA / folder, tmp_path, dirs_exist_ok=True)
+    model = Script(*[" on"] * 40)
+    summary = generate_batch([{"prompt": chat("One")}, {"prompt": chat("Two")}], tmp_path / "out.jsonl", model)
+    assert (summary.satisfied, [len(record["tokens"]) for record in records(tmp_path / "out.jsonl")]) == (
+        2,
+        [length] * 2,
+    )
+
+
+def test_the_command_resumes_a_run_of_format_1(cli, tmp_path, out):
+    (rows := tmp_path / "rows.txt").write_text("red\nred\n")
+    with FakeServer() as server:
+        command = ["batch", rows, "--out", out, "--url", server.url, "--chat", "--api=openai-chat"]
+        server.routes["/v1/chat/completions"] = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+        cli(*command, "--max-total-requests=1")
+        settings = out.with_name(out.name + ".state") / "settings.json"
+        settings.write_text(settings.read_text().replace('"format": 2', '"format": 1'))
+        assert cli(*command).status == 0
+    assert [body["max_tokens"] for body in server.bodies] == [512, 30]

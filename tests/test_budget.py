@@ -69,7 +69,7 @@ def test_runaway_cost(cli, method):
         outcome = cli("generate", "Our new bakery", "--keywords", "zeppelin", *flags)
     assert outcome.json["usage"]["requests"] == server.requests <= 10
     assert outcome.json["usage"]["prompt_tokens"] == server.prompt_tokens
-    assert "zeppelin" in outcome.json["text"]
+    assert ("zeppelin" in outcome.json["text"]) == outcome.json["satisfied"] == (method == "mcts")
 
 
 def test_the_time_limit_returns_the_best_text_when_the_server_hangs():

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from blackbox_adapters import RemoteProvider
-from blackbox_mcts import PPLMCTS, Capabilities, InputError, Query, Sample, Sampling, generate
+from blackbox_mcts import PPLMCTS, Capabilities, InputError, Query, Rerank, Sample, Sampling, generate
 from blackbox_mcts.billing.cache import Cached
 from fake_server import FakeServer
 from fakes import DATA, Table, each_method, toy_score
@@ -72,3 +72,12 @@ def test_several_processes_and_a_kill(tmp_path):
         assert [process.returncode for process in processes] == [-signal.SIGKILL, 0, 0]
         again = generate("red", RemoteProvider(server.url), method=PPLMCTS(), cache=file)
     assert (outputs[1:], again.usage.requests) == ([again.text + "\n"] * 2, 0)
+
+
+@pytest.mark.parametrize("method", [Sample(), Rerank(pool=3), PPLMCTS(simulations=4)], ids=lambda method: method.name)
+def test_a_run_that_the_first_release_cached_sends_nothing(method, tmp_path):
+    cache = shutil.copy(DATA / "cache-v1-runs.sqlite", tmp_path)
+    assert (
+        generate("red", Named(), toy_score, method=method, max_tokens=4, stop="§", seed=0, cache=cache).usage.requests
+        == 0
+    )

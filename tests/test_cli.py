@@ -33,6 +33,7 @@ def test_the_main_job_on_gpt2(cli):
     assert (outcome.status, outcome.json["method"], outcome.json["satisfied"]) == (0, "mcts", True)
     assert "".join(outcome.json["tokens"]) == outcome.json["text"]
     keys = "prompt text tokens score scores satisfied logprob seed method finish_reason alternatives usage"
+    keys += " reason forced reasoning value confidence probabilities bounded"
     assert set(outcome.json) == set(keys.split())
 
 
@@ -91,7 +92,8 @@ def test_bad_input_gives_one_line(cli, flags, status, words):
 def test_a_bad_scorer_gives_one_line(cli, server, tmp_path, source, status):
     (tmp_path / "bad.py").write_text(source)
     outcome = cli("generate", "red", "--url", server.url, "--scorer", f"{tmp_path}/bad.py:f")
-    assert (outcome.status, outcome.err.count("\n")) == (status, 1)
+    errors = [line for line in outcome.err.splitlines() if "Stopped early" not in line]
+    assert (outcome.status, len(errors)) == (status, 1)
 
 
 @pytest.mark.parametrize("prompt", ["", " "])
@@ -103,7 +105,7 @@ def test_an_empty_prompt_is_never_sent(cli, server, prompt):
 
 def test_the_best_text_is_printed_when_the_endpoint_dies(cli):
     with FakeServer(intercept=lambda server, *_: failure(503) if server.requests > 12 else None) as server:
-        outcome = cli("generate", "red", "--url", server.url, "--max-tokens", 200)
+        outcome = cli("generate", "red", "--url", server.url, "--max-tokens", 200, "--ban", "lamp,red")
     assert outcome.status == 1
     assert outcome.out.strip()
     assert f"{server.requests} requests" in outcome.err
@@ -113,7 +115,18 @@ def test_the_best_text_is_printed_when_the_endpoint_dies(cli):
 def test_ctrl_c_prints_the_best_text_so_far(method):
     with FakeServer(delay=0.02) as server:
         process = subprocess.Popen(
-            [*COMMAND, "generate", "red", "--url", server.url, "--max-tokens", "5000", "--method", method],
+            [
+                *COMMAND,
+                "generate",
+                "red",
+                "--url",
+                server.url,
+                "--max-tokens",
+                "5000",
+                "--method",
+                method,
+                "--ban=lamp",
+            ],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

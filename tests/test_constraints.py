@@ -4,7 +4,6 @@ import json
 import math
 import re
 
-import jsonschema
 import pytest
 import regex
 from hypothesis import given
@@ -15,7 +14,6 @@ from blackbox_mcts import (
     Ban,
     Budget,
     Candidate,
-    InputError,
     JsonSchema,
     Keywords,
     Regex,
@@ -93,15 +91,6 @@ def test_a_pattern_is_met_although_the_top_list_has_nothing_legal(method, patter
     result = generate("red", Table(), Regex(pattern), method=method, max_tokens=16, seed=0)
     assert result.satisfied
     assert regex.fullmatch(pattern, result.text) or regex.fullmatch(pattern, result.text[1:])
-
-
-@each_method
-def test_json_is_closed_before_the_tokens_run_out(method):
-    with FakeServer() as server, RemoteProvider(server.url, top_k=5) as model:
-        result = generate("red", model, JsonSchema(PERSON), method=method, max_tokens=24, seed=0)
-    jsonschema.validate(json.loads(result.text), PERSON)
-    assert result.satisfied
-    assert len(result.tokens) <= 24
 
 
 @each_method
@@ -214,24 +203,13 @@ def test_a_pattern_that_backtracks_without_end_is_stopped():
 
 
 @pytest.mark.parametrize(
-    "schema",
-    [
-        {"type": "thing"},
-        {"uniqueItems": True, "type": "array"},
-        {"$ref": "other.json"},
-        [1],
-        {"type": "integer", "minimum": 3, "maximum": 1},
-    ],
-)
-def test_a_broken_or_unsupported_schema(schema):
-    with pytest.raises(InputError, match="schema"):
-        JsonSchema(schema)
-
-
-@pytest.mark.parametrize(
     "flags",
     [
         ["--regex", "(a"],
+        ["--forbid", "a*"],
+        ["--choices", "a"],
+        ["--ban-file", "none.txt"],
+        ["--source", __file__],
         ["--keywords", "sea,cheap room", "--ban", "CHEAP"],
         ["--keywords", ","],
         ["--json-schema", __file__],
@@ -254,3 +232,14 @@ def test_the_flags_combine(cli, tmp_path):
         ("ban", "met"),
         ("length", "met"),
     ]
+
+
+def test_bans_from_a_file_a_pattern_and_columns(cli, tmp_path):
+    (words := tmp_path / "words.txt").write_bytes("\ufeffRed\r\n\r\nri*\r\n".encode())
+    (rows := tmp_path / "rows.csv").write_text('prompt,ban,forbid\nred,"red,ri*",ir\n')
+    with FakeServer() as server:
+        flags = ["--url", server.url, "--max-tokens", 60]
+        text = cli("generate", "red", *flags, "--ban-file", words, "--forbid", "ir").out
+        cli("batch", rows, "--out", tmp_path / "out.jsonl", *flags, "--ban-column", "ban", "--forbid-column", "forbid")
+    for each in text, json.loads((tmp_path / "out.jsonl").read_text())["text"]:
+        assert (len(each.split()), {"red", "river", "bird", "fire"} & set(each.split())) == (60, set())

@@ -69,8 +69,9 @@ def test_the_judge_and_the_loss_with_real_models(cli, tmp_path, judge):
     assert all(1 < each["loss"] < 8 for each in measures)
 
 
-def test_a_folder_of_format_1_still_opens(tmp_path):
-    folder = shutil.copytree(DATA / "evaluation-v1", tmp_path / "copy")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_folder_still_opens(tmp_path, version):
+    folder = shutil.copytree(DATA / f"evaluation-v{version}", tmp_path / "copy")
     store = Store(folder, json.loads((folder / "settings.json").read_text())["settings"])
     assert [each["measures"]["billed_tokens"]["mean"] > 0 for each in summarise(store, ["sample", "mcts"], [0, 1])] == [
         True

@@ -68,10 +68,6 @@ def test_every_fourth_request_failing_changes_nothing_but_the_bill(method, names
         (lambda: failure(404, "The model `x` does not exist"), "does not exist"),
         (lambda: failure(400, "Logprobs is not enabled"), "Logprobs is not enabled"),
         (lambda: failure(429, headers={"Retry-After": "3600"}), "3600 s"),
-        (
-            lambda: {"choices": [{"index": 0, "text": " was", "finish_reason": "length", "logprobs": None}]},
-            "no log-prob",
-        ),
         (lambda: {"hello": "world"}, "unexpected shape"),
     ],
 )
@@ -81,6 +77,14 @@ def test_a_lasting_failure_ends_within_three_requests(cli, method, reply, cause)
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (1, "", 1)
     assert cause in outcome.err
     assert 1 <= server.requests <= 3
+
+
+def test_only_a_method_that_needs_log_probabilities_fails_without_them(cli):
+    reply = {"choices": [{"index": 0, "text": " was", "finish_reason": "length", "logprobs": None}]}
+    with FakeServer(intercept=lambda *_: reply) as server:
+        outcome = cli("generate", "red", "--url", server.url, "--method", "ppl-mcts")
+        assert (outcome.status, "no log-prob" in outcome.err, server.requests) == (1, True, 1)
+        assert cli("generate", "red", "--url", server.url).out == " was\n"
 
 
 def test_no_credit_cancels_the_rest_of_the_wave():

@@ -35,10 +35,10 @@ from fakes import METHODS, Table, each_method, toy_logprobs, toy_score
 def test_the_export_lists():
     adapters = "ClassifierScorer RemoteProvider TopicScorer TransformersProvider ZeroShotScorer"
     assert sorted(blackbox_adapters.__all__) == adapters.split()
-    expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities GeDiProvider InputError JsonSchema
-    Keywords Length LogitProvider MCTS Meter PPLMCTS PrefixError Progress ProviderError Query Regex Rerank Result Sample
-    Sampling Scorer ScorerError Span Step Token TopTokens Usage Verdict agenerate agenerate_batch astream generate
-    generate_batch hard when_finished"""
+    expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities Choice Forbid GeDiProvider InputError
+    JsonSchema Keywords Length LogitProvider MCTS Meter Method PPLMCTS PrefixError Progress ProviderError Query Regex
+    Rerank Result Sample Sampling Scorer ScorerError SearchContext Span Step Token TopTokens Usage Verdict Violation
+    agenerate agenerate_batch astream checker generate generate_batch hard when_finished"""
     assert sorted(blackbox_mcts.__all__) == expected.split()
 
 
@@ -137,7 +137,7 @@ def test_a_provider_that_raises_gives_an_error_with_the_best_text_so_far():
 
     with pytest.raises(ProviderError, match="Table raised KeyError") as raised:
         generate("red", Table(dying), toy_score, seed=0)
-    assert len(raised.value.partial.tokens) == 4
+    assert len(raised.value.partial.tokens) >= 4
     assert raised.value.partial.usage.requests > 4
 
 

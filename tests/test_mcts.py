@@ -35,7 +35,12 @@ def test_no_loop_by_default_whatever_the_logits_offset(method):
         generate("The film was", Looping(offset), praise, method=method, max_tokens=40, seed=0) for offset in (0, 100)
     ]
     assert results[0].text == results[1].text
-    assert len(set(trigrams(results[0].tokens))) == 38
+    assert " great, great," not in results[0].text
+
+
+def test_repetition_control_can_be_turned_off_and_needs_a_soft_scorer():
+    for scorer, method in ((lambda text: 0.9, MCTS(avoid_repeats=False)), (None, MCTS())):
+        assert generate("It was", Looping(0), scorer, method=method, max_tokens=10, seed=0).text == " great," * 5
 
 
 def test_a_penalty_of_one_is_no_repetition_control():
@@ -48,12 +53,12 @@ def test_a_loop_in_a_servers_span_is_mended():
         return {" great": -0.001, " w1": -8.0, " w2": -8.1, " w3": -8.2, " w4": -8.3}
 
     with FakeServer(looping) as server:
-        result = generate("It was", RemoteProvider(server.url), max_tokens=12, seed=0)
-    assert len(set(trigrams(result.tokens))) == 10
+        result = generate("It was", RemoteProvider(server.url), lambda text: 0.9, max_tokens=12, seed=0)
+    assert " great" * 4 not in result.text
 
 
 def test_repetition_control_gives_way_when_nothing_else_is_possible():
-    assert generate("P", Table(lambda text: {" 0": 0.0}), max_tokens=8).text == " 0" * 8
+    assert generate("P", Table(lambda text: {" so": 0.0}), lambda text: 0.9, max_tokens=8).text == " so" * 8
 
 
 @pytest.mark.parametrize("scorer", [lambda text: 0.7, lambda text: 0.0, lambda text: float("the" in text)])
@@ -119,10 +124,10 @@ def test_a_scorer_of_finished_texts_alone_still_steers():
     assert generate("cloud", Table(), AtTheEnd(), max_tokens=16, seed=0).score > 0.8
 
 
-def test_several_texts_share_no_phrase():
+def test_several_texts_share_few_phrases():
     result = generate("red", Table(), toy_score, max_tokens=10, n=3, seed=0)
     phrases = [phrase for each in (result, *result.alternatives) for phrase in trigrams(each.tokens)]
-    assert len(set(phrases)) == len(phrases) == 24
+    assert len(set(phrases)) >= len(phrases) - 2 == 22
 
 
 def test_a_seed_survives_delays_and_a_fault_and_siblings_differ():

@@ -48,6 +48,9 @@ def example(name, capsys, monkeypatch, *arguments):
 
 def test_the_offline_examples(capsys, monkeypatch):
     assert "bird" in example("own_provider_and_scorer.py", capsys, monkeypatch).splitlines()[0]
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    own = example("own_method.py", capsys, monkeypatch)
+    assert (own.split()[0], own.count("bird") > 1, "cat" in own) == ("SpanBeam:", True, False)
     assert example("gpt2_for_tests.py", capsys, monkeypatch).startswith("The soup was")
 
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from blackbox_mcts import PPLMCTS, Ban, InputError, generate
 from fake_server import FakeServer
-from fakes import Script, Table, each_method, toy_score
+from fakes import Says, Script, Table, chat, each_method, toy_score
 
 MARKUP = "</script><img src=x>"
 
@@ -100,3 +100,14 @@ def test_a_place_that_cannot_be_written_costs_nothing(tmp_path):
     with pytest.raises(InputError, match="report"):
         generate("red", table, report=tmp_path / "missing" / "report.html")
     assert table.queries == []
+
+
+def test_each_rewind_shows_what_was_struck_out_why_and_what_took_its_place(page, file):
+    model = Says({f"It was a testament to {MARKUP}.": 0.99, f"It was a {MARKUP} day.": 0.01})
+    generate(chat(), model, Ban(["testament to"]), seed=0, report=file)
+    page.goto(file.as_uri())
+    [rewind] = page.locator("#rewinds li").all()
+    assert rewind.locator(".prompt").text_content() == "It was a"
+    assert rewind.locator("del").text_content().startswith(" testament to")
+    assert rewind.locator("ins").text_content().startswith(" </script>")
+    assert rewind.locator("small").text_content() == "ban: 'testament to' is banned"

@@ -195,3 +195,12 @@ async def test_chat_with_a_real_model_a_label_and_a_schema():
             parts = [chunk.choices[0].delta.content async for chunk in stream]
     assert json.loads(formed.choices[0].message.content)["open"] in (True, False)
     assert ("".join(parts), whole.satisfied) == (whole.choices[0].message.content, True)
+
+
+async def test_forbid_choices_and_a_source(complete):
+    assert "r" not in (await complete(extra_body={"forbid": "r"})).choices[0].text
+    chosen = await complete(extra_body={"choices": ["lamp", "river"]})
+    assert chosen.choices[0].value == max(chosen.probabilities, key=chosen.probabilities.get)
+    schema = {"schema": {"enum": ["Thai", "Greek"], "x-quoted": True}}
+    quoted = {"response_format": {"type": "json_schema", "json_schema": schema}, "source": "A greek place."}
+    assert (await complete(extra_body=quoted)).choices[0].value == "Greek"

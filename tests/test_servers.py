@@ -8,7 +8,22 @@ import pytest
 
 import real_servers
 from blackbox_adapters import RemoteProvider
-from blackbox_mcts import MCTS, PPLMCTS, InputError, ProviderError, Query, Regex, Rerank, Sample, generate
+from blackbox_mcts import (
+    MCTS,
+    PPLMCTS,
+    Ban,
+    Choice,
+    Forbid,
+    InputError,
+    JsonSchema,
+    ProviderError,
+    Query,
+    Regex,
+    Rerank,
+    Sample,
+    generate,
+)
+from fakes import chat
 
 ENDING = "Thanks for reading!\n\nAdvertisements"
 
@@ -94,24 +109,76 @@ def test_llama_cpp_through_the_openai_shape(llama_url, positive):
 
 
 async def test_llama_cpp_with_a_chat_model_and_a_key(smollm2):
-    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    question = chat("What is the capital of France?")
     exact = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
     with real_servers.llama_server(real_servers.SMOLLM2, "--api-key", "right-key", *exact) as url:
         remote = RemoteProvider(url, api_key="right-key")
         await assert_same_values(remote, smollm2, "The hotel room")
-        theirs, ours = [await provider.encode_prompt(chat) for provider in (remote, smollm2)]
+        theirs, ours = [await provider.encode_prompt(question) for provider in (remote, smollm2)]
         assert [token.id for token in theirs] == [token.id for token in ours]
-        result = generate(chat, remote, method=MCTS(effort="low", temperature=0))
+        result = generate(question, remote, method=MCTS(effort="low", temperature=0))
         assert (result.text, result.finish_reason) == ("The capital of France is Paris.", "eos")
         whole = generate(
-            chat, RemoteProvider(url, api="openai-chat", api_key="right-key"), method=Sample(temperature=0)
+            question, RemoteProvider(url, api="openai-chat", api_key="right-key"), method=Sample(temperature=0)
         )
         assert whole.text == result.text
         with pytest.raises(ProviderError, match="API key"):
-            generate(chat, RemoteProvider(url, api_key="wrong-key"))
+            generate(question, RemoteProvider(url, api_key="wrong-key"))
 
 
 @pytest.mark.parametrize("pattern", [r"\d{4}-\d\d-\d\d", "[🌧🌞]", "[ぁ-ん]{2}。"])
 def test_a_pattern_through_a_top_list_of_five(llama_url, pattern):
     result = generate("Today:", RemoteProvider(llama_url, top_k=5), Regex(pattern), method=MCTS(effort="low"), seed=0)
     assert re.fullmatch(pattern, result.text.removeprefix(" "))
+
+
+def test_a_stream_has_the_text_of_a_whole_reply_and_is_rewound(remote):
+    for prompt in ("The hotel room was", "こんにちは、世界。今日は"):
+        whole, streamed = (
+            generate(prompt, remote, method=m, max_tokens=8, temperature=0) for m in (Rerank(pool=1), MCTS())
+        )
+        assert whole.text == streamed.text
+    mended = generate("The hotel room was", remote, Ban(["with"]), max_tokens=8, temperature=0)
+    assert (mended.text.startswith(" filled"), " with " in mended.text, mended.satisfied) == (True, False, True)
+
+
+@pytest.fixture(scope="module")
+def chat_url():
+    with real_servers.llama_server(real_servers.SMOLLM2) as url:
+        yield url
+
+
+@pytest.fixture(params=["local", "llamacpp", "openai-chat"])
+def chat_model(request):
+    if request.param == "local":
+        return request.getfixturevalue("smollm2")
+    return RemoteProvider(request.getfixturevalue("chat_url"), api=request.param)
+
+
+def test_a_hint_spares_the_rewinds_and_leaves_a_legal_reply_alone(chat_model):
+    prompt, options = chat("List five fruits in one sentence."), {"max_tokens": 20, "seed": 1, "temperature": 0.5}
+    once, harmless, mended = (
+        generate(prompt, chat_model, rule, **options) for rule in (None, Forbid("§"), Forbid(","))
+    )
+    assert ("," in once.text, harmless.text) == (True, once.text)
+    assert ("," in mended.text, mended.satisfied, mended.usage.requests) == (False, True, 1)
+
+
+def test_a_number_is_extracted_whole(chat_model):
+    schema = {"type": "object", "properties": {"litres": {"type": "integer"}}, "required": ["litres"]}
+    prompt = chat('Give the JSON {"litres": number} for this text: The dam holds 5000000 litres.')
+    result = generate(prompt, chat_model, JsonSchema(schema), max_tokens=60)
+    assert (result.value["litres"], result.confidence["/litres"] > 0.01) == (5000000, True)
+
+
+def test_a_choice(chat_model):
+    result = generate(chat("What is the capital of France? Answer in one word."), chat_model, Choice(["Rome", "Paris"]))
+    assert (result.value, result.probabilities["Paris"] > 0.9, result.usage.requests) == ("Paris", True, 1)
+
+
+def test_a_schema_that_the_servers_grammar_cannot_take(chat_url):
+    schema = JsonSchema({"type": "string", "pattern": "Par|(?=a)b"})
+    result = generate(
+        chat("What is the capital of France? Answer as a JSON string."), RemoteProvider(chat_url), schema, max_tokens=12
+    )
+    assert result.text

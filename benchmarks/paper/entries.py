@@ -26,11 +26,10 @@ class Entry:
 
 
 class Decode(Sample):
-    """Sampling with the default search's repetition control, so that a greedy rival does not loop."""
+    """Sampling that steps out of loops, as the default search does, so that a greedy rival has its chance."""
 
-    @property
-    def _style(self):
-        return replace(super()._style, forbid_repeats=True)
+    async def search(self, context):
+        return await super().search(context.without_loops())
 
 
 class Coded(LogitProvider):

@@ -9,6 +9,7 @@ from blackbox_mcts.constraints.expressions import CHARACTER_SET, MATCH_SECONDS, 
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.text.words import case_that_avoids
 
 _LOOKS_AROUND = regex.compile(r"\(\?<?[=!]|\(\?\(|\(\*|\\[bBAZzmMGKX]|[$^]")
 _SHORTEST_WORD = 3  # A shorter match, such as a capital, is no word that a replacement could respell.
@@ -45,7 +46,8 @@ class Forbid(Constraint):
         return self._undecided(candidate)
 
     def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
-        return Hints(avoid=self._lone_characters)
+        """Masked from the start, a letter case leaves only oddities to begin with. A rewind recases the first word."""
+        return Hints(avoid=self._lone_characters if failed or not case_that_avoids(self._lone_characters) else "")
 
     def _undecided(self, candidate: Candidate) -> int:
         """The first offset at which more text could change whether the pattern matches."""

@@ -104,7 +104,7 @@ class SearchContext:
             tries: How many places to try for something owed, such as a keyword. Each costs a request.
             keep_going: Asked after each token. False hangs up, and the unfinished text is returned.
         """
-        return await self._finish(prefix, prefix, self._brief(seed, tries=tries, keep_going=keep_going))
+        return await self._finish(prefix, prefix, replace(self._brief(seed), tries=tries, keep_going=keep_going))
 
     async def labels(self) -> list[tuple[Prefix, float]]:
         """Under a `Choice`: a text for each label that the model offers, with its share, the greatest first."""
@@ -140,7 +140,7 @@ class SearchContext:
         Mending costs requests, so of those that break a rule only enough are mended to go on with. With `listed`,
         each token of a result's `lineage()` keeps the top list that it came from, as `step.top`.
         """
-        model, brief = self._model, self._brief(seed, until=min(until or self.max_tokens, self.max_tokens))
+        model, brief = self._model, replace(self._brief(seed), until=min(until or self.max_tokens, self.max_tokens))
         if not model.abilities.samples or prefix.half_character:
             return await gather(self._drafter(prefix, replace(brief, row=row)).run(prefix) for row in range(n))
         length = max(1, self._rules.room(prefix) - self.max_tokens + brief.until)
@@ -155,9 +155,11 @@ class SearchContext:
         sound = [each for each in outcomes if isinstance(each, Prefix)]
         faults = sorted((each for each in outcomes if isinstance(each, Fault)), key=lambda each: -each.violation.start)
         enough = max(math.ceil(n / 3), min(n, self.wanted))
-        first, others = [*sound, *faults][: len(sound) or 1], faults[not sound : max(0, enough - len(sound))]
+        starts: list[Prefix | Fault] = [*sound, *faults]
+        first = starts[: len(sound) or 1]
         runs = (
-            self._drafter(prefix, replace(brief, row=row + 1)).run(each) for row, each in enumerate([*first, *others])
+            self._drafter(prefix, replace(brief, row=row)).run(each)
+            for row, each in enumerate(starts[: max(len(first), enough)], 1)
         )
         grown = await gather(next(runs) for _ in first)
         if all(each.finish and (each.cause or not self._rules.are_met(each)) for each in grown):
@@ -266,12 +268,9 @@ class SearchContext:
             return replace(own, head=own.text[:end], tail="", finish="stop")
         return replace(ours, opening=own.opening)
 
-    def _brief(self, seed: int | None, **changes: object) -> Brief:
+    def _brief(self, seed: int | None) -> Brief:
         seed, taken = self.seed if seed is None else seed, {each.text for each in self.chosen}
-        return replace(
-            Brief(style=self._style, seed=seed, until=self.max_tokens, taken=taken, breaks_loops=self._breaks_loops),
-            **changes,
-        )  # type: ignore[arg-type]
+        return Brief(style=self._style, seed=seed, until=self.max_tokens, taken=taken, breaks_loops=self._breaks_loops)
 
     def _drafter(self, start: Prefix, brief: Brief) -> Drafter:
         return Drafter(self._model, self._rules, self._trace, start, brief)

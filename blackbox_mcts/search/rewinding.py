@@ -13,7 +13,7 @@ from blackbox_mcts.search.placing import forced, offered_endings, placements, sp
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.tree import Node, Tree, Way, descend
-from blackbox_mcts.text.words import respells
+from blackbox_mcts.text.words import case_that_avoids, respells
 
 _BLIND_TRIES = 3  # Drafts from one prefix whose top list is unknown, before going further back.
 
@@ -51,6 +51,8 @@ class Rewinder:
         # Other faults show only that this very text is wrong: `12` may be right where `13` was not.
         struck = fault.prefix.ancestor(stem.size + 1) if isinstance(fault.violation, Wording) else fault.prefix
         assert struck.parent
+        if isinstance(fault.violation, Wording) and (recased := await self._recased(struck)):
+            return [recased]
         self._tree.strike(struck)
         anchor = self._tree.back_up(struck.parent, stem.size)
         if not await self._list(anchor):
@@ -64,6 +66,15 @@ class Rewinder:
         if stays and (found := await self._listed(anchor, stem.size, stays) or await self._ours(stem, struck)):
             return [found]
         return list(filter(None, [await self._listed(anchor, floor, stays)]))
+
+    async def _recased(self, struck: Prefix) -> Prefix | None:
+        """Where a whole letter case is ruled out, the model's own word in the other case beats any other word."""
+        case = case_that_avoids(self._rules.hints(struck, failed=True).avoid)
+        if not case or not struck.parent or case(struck.piece) == struck.piece:
+            return None
+        steps = await spelt(self._model, case(struck.token.text), struck.step.top)
+        longer = forced(self._rules, struck.parent, steps, TYPICAL_LOGPROB)
+        return None if longer is None or longer.digest in self._tried else longer
 
     async def _listed(self, anchor: Node, floor: int, nearest: bool) -> Prefix | None:
         while start := self._tree.select(anchor.prefix, floor, nearest=nearest):

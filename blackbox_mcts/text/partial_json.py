@@ -83,7 +83,8 @@ class Frame:
         """All that is written, as if every bracket closed now."""
         outer, value = self.outer, self.value
         while outer:
-            outer, value = outer.outer, outer.holding(value)
+            value = outer.holding(value)
+            outer = outer.outer
         return value
 
 

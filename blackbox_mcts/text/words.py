@@ -3,8 +3,9 @@
 import bisect
 import functools
 import json
+import string
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import regex
@@ -151,3 +152,9 @@ def _fold_character(character: str) -> str:
     if unicodedata.category(character) in ("So", "No"):  # Or ™ and ² would become part of the word before them.
         return character
     return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character.translate(_LOOK_ALIKES)).casefold())
+
+
+def case_that_avoids(characters: str) -> Callable[[str], str] | None:
+    """`str.lower` if all capitals are to be avoided, and `str.upper` if all small letters are."""
+    cases = {string.ascii_uppercase: str.lower, string.ascii_lowercase: str.upper}
+    return next((case for letters, case in cases.items() if set(letters) <= set(characters)), None)
