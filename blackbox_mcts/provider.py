@@ -160,23 +160,14 @@ class LogitProvider(Closeable, ABC):
     async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
         """Continuations of `query`. This default uses your `stream`, or else top lists, at a request a token."""
 
-        async def sample_one(index: int) -> Span:
-            if type(self).stream is not LogitProvider.stream:
-                one = replace(how, n=1, seed=derive_seed(how.seed, index) if index else how.seed)
-                return Span(tuple([step async for step in self.stream(query, one)]))
-            rng = random.Random(derive_seed(how.seed, index))
-            tokens, steps = list(query.tokens), list[Step]()
-            while len(steps) < how.length and not (steps and steps[-1].token.eos):
-                top = await self.next_tokens(replace(query, tokens=tuple(tokens), top_k=query.top_k or 50))
-                if not top.logprobs:
-                    break
-                ranked = by_likelihood(top.logprobs)
-                token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]
-                tokens.append(token)
-                steps.append(Step(token, logprob=logprob, top=top))
-            return Span(tuple(steps))
+        async def streamed(index: int) -> Span:
+            one = replace(how, n=1, seed=derive_seed(how.seed, index) if index else how.seed)
+            return Span(tuple([step async for step in self.stream(query, one)]))
 
-        return await gather(sample_one(index) for index in range(how.n))
+        # With a `sample` of its own that defers to this one, its `stream` may well be built on that.
+        if type(self).stream is not LogitProvider.stream and type(self).sample is LogitProvider.sample:
+            return await gather(map(streamed, range(how.n)))
+        return await gather(_span_from_top_lists(self, query, how, index) for index in range(how.n))
 
     async def stream(self, query: Query, how: Sampling, /) -> AsyncGenerator[Step, None]:
         """The steps of one continuation, as they come. Closing it hangs up, which should stop the bill.
@@ -184,11 +175,12 @@ class LogitProvider(Closeable, ABC):
         This default is built on `sample`, which cannot be hung up. A reply's first draft is mostly right, so it is
         one request. What follows a rewind comes in growing pieces, the first as dear as the prompt that it resends.
         """
-        tokens, left = tuple(query.tokens), how.length
+        tokens, left, samples = tuple(query.tokens), how.length, type(self).sample is not LogitProvider.sample
         size = max(_SMALLEST_PIECE, round(query.length * query.meter.budget.prompt_price)) if tokens else left
         while left:
-            piece = replace(how, n=1, length=1 if type(self).sample is LogitProvider.sample else min(size, left))
-            steps = [step for span in await self.sample(replace(query, tokens=tokens), piece) for step in span.steps]
+            piece, asked = replace(how, n=1, length=min(size, left) if samples else 1), replace(query, tokens=tokens)
+            spans = await self.sample(asked, piece) if samples else [await _span_from_top_lists(self, asked, piece, 0)]
+            steps = [step for span in spans for step in span.steps]
             for step in steps:
                 yield step
             if len(steps) < piece.length or steps[-1].token.eos:
@@ -206,6 +198,20 @@ class LogitProvider(Closeable, ABC):
     async def tokenize(self, text: str, /) -> Sequence[Token] | None:
         """Tokens that spell exactly `text` in the middle of a sequence. None if they are unknown."""
         return None
+
+
+async def _span_from_top_lists(provider: LogitProvider, query: Query, how: Sampling, index: int) -> Span:
+    rng = random.Random(derive_seed(how.seed, index))
+    tokens, steps = list(query.tokens), list[Step]()
+    while len(steps) < how.length and not (steps and steps[-1].token.eos):
+        top = await provider.next_tokens(replace(query, tokens=tuple(tokens), top_k=query.top_k or 50))
+        if not top.logprobs:
+            break
+        ranked = by_likelihood(top.logprobs)
+        token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]
+        tokens.append(token)
+        steps.append(Step(token, logprob=logprob, top=top))
+    return Span(tuple(steps))
 
 
 def by_likelihood(logprobs: Mapping[Token, float]) -> list[tuple[Token, float]]:

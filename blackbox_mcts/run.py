@@ -200,7 +200,7 @@ class Run:
                 context.follow(found[0])
                 mended = await context.mend(found[0].prefix)
                 others = await self._rater.rate([mended] * bool(mended.finish))
-                found[0] = max([found[0], *others], key=lambda rating: rating.is_valid)
+                found[0] = max([found[0], *others], key=lambda each: (each.is_valid, -each.constraints_missed))
             for rating in found:
                 is_new = all(rating.prefix.text != old.prefix.text for old in self._chosen)
                 if len(self._chosen) < wanted and is_new and (rating.ended_well or not self._chosen):

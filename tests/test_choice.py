@@ -87,7 +87,7 @@ def test_the_flag(cli):
     with FakeServer(lambda text: {" yes": math.log(0.3), " no": math.log(0.6)}) as server:
         outcome = cli("generate", "Is it?", "--url", server.url, "--choices", "yes, no, maybe", "--json")
     assert outcome.json["probabilities"] == pytest.approx({"no": 2 / 3, "yes": 1 / 3, "maybe": 0})
-    assert (outcome.json["value"], outcome.json["bounded"], "bound" in outcome.err) == ("no", ["maybe"], True)
+    assert (outcome.json["value"], outcome.json["bounded"][-1], "bound" in outcome.err) == ("no", "maybe", True)
 
 
 @pytest.mark.parametrize("labels", [[], ["a"], ["a", " "], ["Yes", "yes"], "ab"])

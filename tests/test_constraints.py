@@ -85,7 +85,7 @@ def test_a_banned_word_may_start_a_longer_one(method):
 
 @each_method
 @pytest.mark.parametrize(
-    "pattern", [r"\d{4}-\d\d-\d\d", r"(red|green)( \w+){2} end\.", r"\p{Hiragana}{3}。", "( 0){6}", r"(\w)\1"]
+    "pattern", [r"\d{4}-\d\d-\d\d", r"(red|green)( \w{3,6}){2} end\.", r"\p{Hiragana}{3}。", "( 0){6}", r"(\w)\1"]
 )
 def test_a_pattern_is_met_although_the_top_list_has_nothing_legal(method, pattern):
     result = generate("red", Table(), Regex(pattern), method=method, max_tokens=16, seed=0)

@@ -280,7 +280,7 @@ def test_a_null_that_the_model_did_not_offer_is_listed_and_has_no_confidence():
     model = Says({'{"near": "Paris"}': 1, ('{"near":', " null", "}"): 1e-300})
     model._next['{"near":'].pop(" null")
     result = generate(chat(), model, JsonSchema(object_of(near=QUOTED["properties"]["near"])))
-    assert (result.value, result.forced, result.confidence) == ({"near": None}, [(8, 13)], {"/near": 0.0})
+    assert (result.value, result.forced, result.confidence) == ({"near": None}, [(9, 13)], {"/near": 0.0})
 
 
 def test_the_source_from_flags_and_from_a_column(cli, tmp_path):
@@ -383,4 +383,4 @@ def test_a_long_text_under_a_pattern_is_still_checked_at_each_token():
     result = generate(
         chat(), Says({f"{start}Oops and on.": 0.9, f"{start}end.": 0.1}), Regex(r"^[a-z ]+\.$"), temperature=0
     )
-    assert (result.text, result.usage.generated_tokens) == (f"{start}end.", len(result.tokens) + 1)
+    assert (result.text, result.usage.generated_tokens) == (f"{start}end.", len(result.tokens))

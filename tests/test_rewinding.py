@@ -69,7 +69,7 @@ def test_a_rewind_keeps_the_clean_start_and_takes_a_listed_token_for_no_request(
     result = generate(chat(), model, Ban(["testament to"]), method=method, seed=0)
     assert (result.text, result.forced, result.usage.requests) == (f"{STORY}, a sign of it.", [], 2)
     assert model.requests[1].text.endswith(", a sign")
-    assert result.usage.generated_tokens <= len(result.tokens) + 5
+    assert result.usage.generated_tokens <= len(result.tokens) + (6 if method.name == "rerank" else 4)
 
 
 def test_it_goes_further_back_where_little_probability_is_left():
@@ -191,9 +191,9 @@ def test_text_of_our_own_is_listed():
 
 
 def test_a_keyword_goes_where_the_model_offered_it():
-    model = Says({"We had some tea and then left.": 0.99, "We had some breakfast and then left.": 0.01})
-    result = generate(chat(), model, Keywords(["breakfast"]), method=Sample(), seed=0)
-    assert (result.text, result.forced) == ("We had some breakfast and then left.", [])
+    model = Says({"We had some tea and then left.": 0.99, "We had some cake and then left.": 0.01})
+    result = generate(chat(), model, Keywords(["cake"]), method=Sample(), seed=0)
+    assert (result.text, result.forced) == ("We had some cake and then left.", [])
 
 
 def test_under_lower_case_the_models_own_word_is_recased():

@@ -10,17 +10,18 @@ from hypothesis import strategies as st
 
 from blackbox_adapters import RemoteProvider
 from blackbox_adapters.remote.events import Events
-from blackbox_mcts import Ban, Budget, Forbid, JsonSchema, ProviderError, Query, Sampling, generate
+from blackbox_mcts import Ban, Budget, Forbid, JsonSchema, ProviderError, Query, Sample, Sampling, generate
 from fake_server import FakeServer, failure
-from fakes import chat
+from fakes import Table, chat
 
 WORDS = [f" w{number}" for number in range(200)]
 
 
 def counting(text):
-    """It counts on, and has a rare other word at each place."""
+    """It counts on, and has a rare other word at every tenth place."""
     place = len(text.split()) - 1
-    return {WORDS[place]: 0.0, f" x{place}": -30.0} if place < len(WORDS) else {"<|endoftext|>": 0.0}
+    other = {} if place % 10 else {f" x{place}": -30.0}
+    return {WORDS[place]: 0.0} | other if place < len(WORDS) else {"<|endoftext|>": 0.0}
 
 
 def sse(*events):
@@ -285,3 +286,20 @@ def test_thoughts_in_a_field_of_their_own(streams):
     with FakeServer(routes={"/v1/chat/completions": reply}) as server:
         result = run(server, JsonSchema({"type": "object"}), chat(), "openai-chat")
     assert (result.value, result.reasoning) == ({"total": 42}, "Six sevens, so 42.")
+
+
+class DefersStreams(Table):
+    async def stream(self, query, how):
+        async for step in super().stream(query, how):
+            yield step
+
+
+class DefersBoth(DefersStreams):
+    async def sample(self, query, how):
+        return await super().sample(query, how)
+
+
+@pytest.mark.parametrize("kind", [DefersStreams, DefersBoth])
+@pytest.mark.parametrize("n", [1, 2])
+def test_the_default_stream_and_sample_never_call_each_other_without_end(kind, n):
+    assert len(generate("red", kind(), method=Sample(), max_tokens=3, n=n).tokens) == 3

@@ -13,7 +13,7 @@ from blackbox_mcts.text.opening import thoughts_in
 
 def completion_of(rating: Rating, rules: Rules) -> Completion:
     prefix, text = rating.prefix, rating.prefix.text
-    typed = next((each for each in rules.formats if each.has_an_end), None) if rating.is_valid else None
+    typed = rules.typed_format if rating.is_valid else None
     return Completion(
         text=text,
         tokens=tuple(text[start:end] for _, start, end in prefix.spans()),

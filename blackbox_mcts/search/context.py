@@ -152,10 +152,9 @@ class SearchContext:
         if not model.abilities.continues:
             return [self._whole_reply(prefix, span) for span in spans or ()]
         outcomes = [self._walk(prefix, span) for span in spans or ()]
-        sound = [each for each in outcomes if isinstance(each, Prefix)]
-        faults = sorted((each for each in outcomes if isinstance(each, Fault)), key=lambda each: -each.violation.start)
+        sound = [each for each in outcomes if isinstance(each, Prefix) and (each.finish or each.length >= brief.until)]
+        starts = [*sound, *sorted((each for each in outcomes if each not in sound), key=_clean_length, reverse=True)]
         enough = max(math.ceil(n / 3), min(n, self.wanted))
-        starts: list[Prefix | Fault] = [*sound, *faults]
         first = starts[: len(sound) or 1]
         runs = (
             self._drafter(prefix, replace(brief, row=row)).run(each)
@@ -310,3 +309,7 @@ class SearchContext:
         for step in span.steps[reply.size :]:
             reply = reply if reply.finish else self._rules.append(reply, step) or reply
         return replace(reply, finish=reply.finish or "length")
+
+
+def _clean_length(outcome: Prefix | Fault) -> int:
+    return outcome.violation.start if isinstance(outcome, Fault) else outcome.characters

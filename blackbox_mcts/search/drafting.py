@@ -63,7 +63,8 @@ class Drafter:
                 best = max(best or outcome, outcome, key=self._progress)  # A whole reply, with no part to cut.
             if (progress := self._progress(outcome)) > furthest and self._model.abilities.continues:
                 furthest, since = progress, (rewinds, self._spent)
-            ways = [] if self._is_hopeless(rewinds, *since) else await self._ways_on(outcome, is_first=rewinds == 1)
+            is_hopeless = self._is_hopeless(outcome, rewinds, *since)
+            ways = [] if is_hopeless else await self._ways_on(outcome, is_first=rewinds == 1)
             if self._model.exhausted:
                 return best.prefix if best else self._lead
             if not ways:
@@ -157,7 +158,7 @@ class Drafter:
             unsettled = prefix if prefix.settled == prefix.characters else prefix.token_at(prefix.settled)
             size = unsettled.size - (WINDOW + 1) * bool(self._rules.constraints)
             self._floor = prefix.ancestor(size) if size > floor.size else floor
-        if self._floor is not floor or prefix.size > self._lead.size:
+        if self._floor is not floor or prefix.size >= self._lead.size:
             self._lead = prefix
             if self._brief.on_lead:
                 self._brief.on_lead(prefix, self._floor)
@@ -183,8 +184,9 @@ class Drafter:
         after = draft.ancestor(way.size + _TOKENS_AFTER_A_PLACE)
         return -len(self._rules.suggestions(draft)), after.logprob - TYPICAL_LOGPROB * after.size
 
-    def _is_hopeless(self, rewinds: int, rewinds_before: int, spent_before: float) -> bool:
-        reply = self._model.price(self._start.size, self._rules.max_tokens) * self._brief.tries
+    def _is_hopeless(self, fault: Fault, rewinds: int, rewinds_before: int, spent_before: float) -> bool:
+        tries = self._brief.tries if fault.is_owed else 1
+        reply = self._model.price(self._start.size, self._rules.max_tokens) * tries
         fruitless = (
             rewinds - rewinds_before > _FRUITLESS_REWINDS or self._spent - spent_before >= _FRUITLESS_REPLIES * reply
         )

@@ -27,9 +27,7 @@ class Fault:
 
     prefix: Prefix
     violation: Violation
-    constraint: Constraint | None = (
-        None  # None where no rule of the user's is at fault, such as bytes that are no text.
-    )
+    constraint: Constraint | None = None  # None where no rule is at fault, as with bytes that are no text.
 
     @property
     def is_owed(self) -> bool:
@@ -63,6 +61,11 @@ class Rules:
     def formats(self) -> list[Format]:
         return [constraint for constraint in self.constraints if isinstance(constraint, Format)]
 
+    @functools.cached_property
+    def typed_format(self) -> Format | None:
+        """The one that gives a text its value."""
+        return next((each for each in self.formats if each.has_an_end), None)
+
     def advance(
         self, prefix: Prefix, step: Step, *, guess: float = TYPICAL_LOGPROB, forced: bool = False
     ) -> Prefix | Fault:
@@ -76,11 +79,11 @@ class Rules:
         if not longer.finish and self._is_complete(longer):
             longer = replace(longer, finish="stop")
         fault = self.fault(longer)
-        if fault and isinstance(fault.constraint, Format):
-            end = fault.constraint.end_of(self.candidate(longer))
-            if end is not None:
-                longer = replace(longer, head=longer.text[:end], tail="", finish="stop")
-                fault = self.fault(longer)
+        ending = fault.constraint if fault else self.typed_format if longer.finish else None
+        end = ending.end_of(self.candidate(longer)) if isinstance(ending, Format) else None
+        if end is not None and end < longer.characters:
+            longer = replace(longer, head=longer.text[:end], tail="", finish="stop")
+            fault = self.fault(longer)
         if fault or longer.finish or not longer.is_answering:
             return fault or longer
         candidate = self.candidate(longer)
@@ -139,10 +142,11 @@ class Rules:
         return min(own, self.max_size - prefix.size)
 
     def fault(self, prefix: Prefix) -> Fault | None:
-        """The violation that starts first."""
+        """The violation that starts first. What is owed is no fault until the text ends."""
         candidate = self.candidate(prefix)
         found = [Fault(prefix, v, each) for each in self.constraints if (v := violation_from(each, candidate))]
-        return min(found, key=lambda fault: fault.violation.start, default=None)
+        due = (fault for fault in found if prefix.finish or fault.violation.start < prefix.characters)
+        return min(due, key=lambda fault: fault.violation.start, default=None)
 
     def are_met(self, prefix: Prefix) -> bool:
         """Whether the text would meet every hard constraint if it ended here."""

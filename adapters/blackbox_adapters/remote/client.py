@@ -61,9 +61,7 @@ class Client:
         choices = [outcome for outcome in outcomes if isinstance(outcome, Choice)]
         if not choices and isinstance(outcomes[0], Exception):
             raise outcomes[0]
-        if not self._warned and any(choice.fakes_certainty for choice in choices):
-            self._warned = True
-            log.warning("%s reports no real log-probability for some tokens, so theirs is unknown.", self._where)
+        self._warn_if(any(choice.fakes_certainty for choice in choices))
         return [choice.span(with_fragments=self.api.takes_fragments) for choice in choices]
 
     async def stream(self, query: Query, how: Sampling) -> AsyncGenerator[Step, None]:
@@ -131,6 +129,7 @@ class Client:
             steps = read(event, lambda event: received.add(self.api.read_event(event, ask, received)))
             tally.prompt_tokens = received.prompt_tokens
             tally.generated_tokens = max(received.generated_tokens or 0, received.tokens - received.is_whole)
+            self._warn_if(received.fakes_certainty)
             for step in steps:
                 yield step
         if not received.is_whole:
@@ -142,9 +141,15 @@ class Client:
     async def _steps_of_a_reply(self, bodies: AsyncIterator[Any], ask: Ask, tally: Tally) -> AsyncGenerator[Step, None]:
         reply = self.api.transport.read_reply(await anext(bodies), lambda body: self._read(body, ask))
         self.streams = False
+        self._warn_if(reply.choices[0].fakes_certainty)
         tally.prompt_tokens, tally.generated_tokens = reply.prompt_tokens, reply.generated()
         for step in reply.choices[0].span(with_fragments=self.api.takes_fragments).steps:
             yield step
+
+    def _warn_if(self, fakes_certainty: bool) -> None:
+        if fakes_certainty and not self._warned:
+            self._warned = True
+            log.warning("%s reports no real log-probability for some tokens, so theirs is unknown.", self._where)
 
     def _sampling(self, query: Query, how: Sampling, first: int, n: int) -> Ask:
         top_k = self._given_top_k or query.top_k or 1  # One alternative tells a real certainty from a missing value.

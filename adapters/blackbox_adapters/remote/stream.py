@@ -26,7 +26,7 @@ class Received:
         self._length, self._with_fragments = length, with_fragments
         self._text, self._entries, self._steps, self._ended = "", list[Entry](), 0, False
         self.characters = self.tokens = 0
-        self.is_whole = False
+        self.is_whole = self.fakes_certainty = False
         self.is_thinking = False  # For a format that sends a model's thoughts in a field of their own.
         self.prompt_tokens: int | None = None
         self.generated_tokens: int | None = None
@@ -51,6 +51,7 @@ class Received:
 
     def _take(self) -> Sequence[Step]:
         choice = Choice(text=self._text, entries=self._entries, ended=self._ended)
+        self.fakes_certainty |= choice.fakes_certainty
         steps = choice.span(with_fragments=self._with_fragments).steps
         self._text, self._entries, self._steps = "", [], self._steps + len(steps)
         return steps

@@ -6,7 +6,7 @@ import json
 import time
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import aiohttp
@@ -170,6 +170,9 @@ class Transport:
                 status = getattr(error, "status", None)
                 if tally.generated_tokens:  # Under a cap, a prompt that was only estimated keeps its worst case.
                     is_known = tally.prompt_tokens is not None or tally.expected == tally.most.prompt_tokens
+                    unsent = Bill(generated_tokens=max(0, charge.most.generated_tokens - tally.generated_tokens))
+                    meter.refund(replace(charge, most=unsent))
+                    charge = replace(charge, most=charge.most - unsent)
                     tally.settle(charge, tally.generated_tokens, certain=is_known or meter.budget.max_cost is None)
                 else:
                     tally.failed.append((charge, status is not None))

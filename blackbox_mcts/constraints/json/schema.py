@@ -88,7 +88,7 @@ class JsonSchema(Format):
         return min(found, key=lambda violation: violation.start, default=None)
 
     def is_complete(self, candidate: Candidate, /) -> bool:
-        return self._read(candidate.text).expect is Expect.NOTHING and self.end_of(candidate) == len(candidate.text)
+        return self._read(candidate.text).expect is Expect.NOTHING and self.end_of(candidate) is not None
 
     def end_of(self, candidate: Candidate, /) -> int | None:
         text = candidate.text

@@ -188,8 +188,9 @@ class Widening:
         listed = self._screen is not None
         grown = await self._context.sample(parent.rating.prefix, n, until=until, seed=seed, listed=listed)
         offspring = [(parent, each) for each in grown if each.finish or each.length >= until]
-        parent.closed = all(each.finish == "dead_end" for _, each in offspring)
-        return offspring, await self._appraise(offspring)
+        children = await self._appraise(offspring)
+        parent.closed = all(child.rating.prefix.finish == "dead_end" for child in children)
+        return offspring, children
 
     async def _branches(self, samples: Offspring) -> Offspring:
         """Prefixes that cost no request: a good word from a top list, or a keyword in a likely place."""
