@@ -51,11 +51,11 @@ def summary(name, rows):
 
 async def main():
     parser = parser_for(__doc__)
-    parser.add_argument("--tuning", action="store_true", help="use lite.jsonl, which is never reported")
+    parser.add_argument("--tuning", action="store_true", help="other sets, which are never reported")
     parser.add_argument("--sets", type=int, default=100)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     flags = parser.parse_args()
-    sets = read_jsonl(flags.data / "commongen" / ("lite.jsonl" if flags.tuning else "dev.jsonl"))
+    sets = read_jsonl(flags.data / "commongen/dev.jsonl")
     rows = Rows(flags.out / f"keywords{'-tuning' * flags.tuning}.jsonl")
     model, fluency = TransformersProvider(top_k=20), Fluency(SMOLLM2)
 
@@ -70,7 +70,7 @@ async def main():
         }
         rows.add({"row": row, "method": name, "billed_tokens": usage.billed_tokens, "requests": usage.requests} | own)
 
-    wanted = [(name, row) for name in flags.only for row in range(0, len(sets), len(sets) // flags.sets)[: flags.sets]]
+    wanted = [(name, row) for name in flags.only for row in range(4 * flags.tuning, len(sets), 8)[: flags.sets]]
     await for_each([(name, row) for name, row in wanted if not rows.where(method=name, row=row)], write, flags.jobs)
     columns = ["", "keywords present", "perplexity", "mean position", "in the last quarter", "billed tokens"]
     print(table(columns, [summary(name, rows.where(method=name)) for name in flags.only]))

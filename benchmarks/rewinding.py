@@ -37,7 +37,7 @@ def suites(data):
         "never-broken": Suite(Ban(["zeppelin"]) * Forbid("§"), "zeppelin|§", 4, 60),
         "no-comma": Suite(Forbid(","), ",", 4, 120),
         "lower-case": Suite(Forbid(r"\p{Lu}"), "[A-Z]", 4, 120),
-        "long-prompt": Suite(Ban(["great"]), r"(?i)\bgreat\b", 3, 300, context_words=2000),
+        "long-prompt": Suite(Ban(["story"]), r"(?i)\bstory\b", 6, 300, context_words=2000),
     }
 
 

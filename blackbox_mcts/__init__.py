@@ -8,7 +8,10 @@ from blackbox_mcts.batch.runner import BatchSummary
 from blackbox_mcts.billing.budget import Budget
 from blackbox_mcts.billing.meter import Meter
 from blackbox_mcts.constraints.choice import Choice
-from blackbox_mcts.constraints.forbid import Forbid
+from blackbox_mcts.constraints.count import Count
+from blackbox_mcts.constraints.edges import EndsWith, StartsWith
+from blackbox_mcts.constraints.forbid import Forbid, LetterCase
+from blackbox_mcts.constraints.nth import Nth
 from blackbox_mcts.constraints.pattern import Regex
 from blackbox_mcts.constraints.words import Ban, Keywords
 from blackbox_mcts.errors import BlackboxError, InputError, PrefixError, ProviderError, ScorerError
@@ -25,6 +28,7 @@ from blackbox_mcts.scorers.length import Length
 from blackbox_mcts.search.context import SearchContext
 
 if TYPE_CHECKING:
+    from blackbox_mcts.constraints.data import parse_rules
     from blackbox_mcts.constraints.json.schema import JsonSchema
     from blackbox_mcts.gedi import GeDiProvider
 
@@ -38,15 +42,19 @@ __all__ = [
     "Candidate",
     "Capabilities",
     "Choice",
+    "Count",
+    "EndsWith",
     "Forbid",
     "GeDiProvider",
     "InputError",
     "JsonSchema",
     "Keywords",
     "Length",
+    "LetterCase",
     "LogitProvider",
     "Meter",
     "Method",
+    "Nth",
     "PrefixError",
     "Progress",
     "ProviderError",
@@ -60,6 +68,7 @@ __all__ = [
     "ScorerError",
     "SearchContext",
     "Span",
+    "StartsWith",
     "Step",
     "Token",
     "TopTokens",
@@ -73,6 +82,7 @@ __all__ = [
     "generate",
     "generate_batch",
     "hard",
+    "parse_rules",
     "when_finished",
 ]
 
@@ -81,7 +91,7 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
 
     def __getattr__(name: str) -> object:
         """These need libraries that would slow down the start of every run."""
-        modules = {"GeDiProvider": "gedi", "JsonSchema": "constraints.json.schema"}
+        modules = {"GeDiProvider": "gedi", "JsonSchema": "constraints.json.schema", "parse_rules": "constraints.data"}
         if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{modules[name]}"), name)

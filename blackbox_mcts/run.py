@@ -11,7 +11,7 @@ from blackbox_mcts.billing.cache import Cached
 from blackbox_mcts.billing.meter import Account, Meter
 from blackbox_mcts.billing.metered import Metered
 from blackbox_mcts.constraints.base import as_constraint
-from blackbox_mcts.constraints.words import require_compatible
+from blackbox_mcts.constraints.conflicts import require_compatible, require_room
 from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, describe
 from blackbox_mcts.job import Job, checked_prompt, checked_provider
 from blackbox_mcts.method import Method, Unstated
@@ -125,6 +125,7 @@ class Run:
         query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, meter=self._meter)
         is_open_ended = not isinstance(prompt, str) or any(each.has_an_end for each in self._constraints)
         max_tokens = job.length_limit(runs_to_its_end=is_open_ended and not self._has_soft_scorers)
+        require_room(self._constraints, max_tokens)
         room = self._room(query, abilities, max_tokens)
         self._rules = Rules(
             prompt=prompt if isinstance(prompt, str) else _last_user_message(prompt),

@@ -38,8 +38,9 @@ def test_the_export_lists():
     expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities Choice Forbid GeDiProvider InputError
     JsonSchema Keywords Length LogitProvider MCTS Meter Method PPLMCTS PrefixError Progress ProviderError Query Regex
     Rerank Result Sample Sampling Scorer ScorerError SearchContext Span Step Token TopTokens Usage Verdict Violation
-    agenerate agenerate_batch astream checker generate generate_batch hard when_finished"""
-    assert sorted(blackbox_mcts.__all__) == expected.split()
+    agenerate agenerate_batch astream checker generate generate_batch hard when_finished
+    Count EndsWith LetterCase Nth StartsWith parse_rules"""
+    assert sorted(blackbox_mcts.__all__) == sorted(expected.split())
 
 
 @each_method

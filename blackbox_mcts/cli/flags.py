@@ -102,6 +102,7 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--min-score", type=float, default=0.5, metavar="X", help="what each must reach to be satisfied (0.5)")
 
     add = parser.add_argument_group("hard constraints", "They may repeat.").add_argument
+    add("--rules", action="append", default=[], metavar="FILE", help="counts, a start, an end and more, as JSON")
     add("--regex", action="append", default=[], metavar="PATTERN", help="the whole continuation must match")
     add("--json-schema", action="append", default=[], metavar="FILE", help="it must be JSON that this schema accepts")
     add("--keywords", action="append", default=[], metavar="A,B", help="words or phrases that must appear")
@@ -133,7 +134,7 @@ def add_method_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search settings").add_argument
     add("--effort", choices=("low", "medium", "high"), help="how much mcts may spend (default: medium)")
     add("--screen-words", action=argparse.BooleanOptionalAction, help="mcts scores single words too (default: yes)")
-    add("--avoid-repeats", action=argparse.BooleanOptionalAction, help="under a soft scorer, in mcts (default: yes)")
+    add("--avoid-repeats", action=argparse.BooleanOptionalAction, help="where mcts steers or lengthens (default: yes)")
     add("--temperature", type=float, metavar="X", help="default: 1, or 0 for mcts under a schema")
     add("--top-p", type=float, metavar="X", help="the nucleus that samples are drawn from")
     add("--alpha", type=float, metavar="X", help="1 weighs the score alone; less also weighs the likelihood")
@@ -172,6 +173,7 @@ def _batch(parser: argparse.ArgumentParser) -> None:
     add("--label-column", metavar="COLUMN", help="each row's own --label")
     add("--keywords-column", metavar="COLUMN", help="each row's own --keywords")
     add("--regex-column", metavar="COLUMN", help="each row's own --regex")
+    add("--rules-column", metavar="COLUMN", help="each row's own rules, as JSON")
     add("--ban-column", metavar="COLUMN", help="each row's own --ban")
     add("--forbid-column", metavar="COLUMN", help="each row's own --forbid")
     add("--choices-column", metavar="COLUMN", help="each row's own --choices")

@@ -14,9 +14,9 @@ from blackbox_adapters import ClassifierScorer, TopicScorer, ZeroShotScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_mcts import Ban, Choice, Forbid, InputError, Keywords, Length, Regex, Scorer
 from blackbox_mcts.batch.table import read_text
-from blackbox_mcts.constraints.words import require_compatible
+from blackbox_mcts.constraints.conflicts import require_compatible
 from blackbox_mcts.errors import describe
-from blackbox_mcts.scorer import as_scorer
+from blackbox_mcts.scorer import as_scorer, terms_of
 from blackbox_mcts.text.words import split_words
 
 
@@ -47,7 +47,15 @@ def _constraints(flags: Namespace) -> list[Scorer]:
         constraints.append(Ban([*split_words(flags.ban), *listed]))
     if flags.choices is not None:
         constraints.append(Choice(split_words([flags.choices])))
-    return [*constraints, *map(Forbid, flags.forbid)]
+    return [*constraints, *map(Forbid, flags.forbid), *(rule for file in flags.rules for rule in _read_rules(file))]
+
+
+def _read_rules(file: str) -> list[Scorer]:
+    data = _read_json(file)
+    try:
+        return [rule for rule, _ in terms_of(blackbox_mcts.parse_rules(data))]
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
 
 
 def _read_json(file: str) -> Any:

@@ -10,7 +10,7 @@ from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_mcts import InputError, Scorer
 from blackbox_mcts.batch.table import label_of
 from blackbox_mcts.cli.scorer_flags import build_scorer
-from blackbox_mcts.constraints.words import require_compatible
+from blackbox_mcts.constraints.conflicts import require_compatible
 from blackbox_mcts.scorer import terms_of
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import takewhile
 
 import regex
 
@@ -12,6 +13,11 @@ MATCH_SECONDS = 0.25  # All generations wait for a match, since they share one t
 CHARACTER_SET = regex.compile(r"\\[pPN]\{[^}]*\}|\\u\w{4}|\\U\w{8}|\\x\w{2}|\[\^?\]?(?:\\.|[^\]\\])*\]")
 
 _LARGEST_UNROLLED = 200_000
+_MOST_HINTED = 4096  # Characters.
+_LOOKS_AROUND = regex.compile(r"\(\?<?[=!]|\(\?\(|\(\*|\\[bBAZzmMGKX]|[$^]")
+_PART = regex.compile(CHARACTER_SET.pattern + r"|\(\?[a-z]+\)|\\.|\{[\d,]*\}|.", regex.DOTALL)
+_LITERAL = regex.compile(r"\\\W|[^\\.^$*+?()\[{|]")
+_NO_TEXT = regex.compile(r"\(\?[a-z]+\)|\\[bAZz]|[$^]")
 
 
 class SlowCheckError(ScorerError):
@@ -32,6 +38,35 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
 def every_way(pattern: regex.Pattern[str]) -> regex.Pattern[str]:
     """A pattern that tries all that `pattern` could, and fails. It matches in part where more text would matter."""
     return regex.compile(f"(?:{pattern.pattern}{chr(10) * bool(pattern.flags & regex.VERBOSE)})(*F)")
+
+
+def looks_around(pattern: str) -> bool:
+    """Whether a match can depend on what stands beside it."""
+    return bool(_LOOKS_AROUND.search(CHARACTER_SET.sub("x", pattern)))
+
+
+def lone_characters(pattern: regex.Pattern[str]) -> str:
+    """Those that match alone, and so wherever they stand."""
+    characters = () if looks_around(pattern.pattern) else map(chr, [*range(1, 0xD800), *range(0x1F000, 0x1FB00)])
+    with in_time():
+        found = [each for each in characters if pattern.fullmatch(each, timeout=MATCH_SECONDS)]
+    return "".join(found[:_MOST_HINTED])
+
+
+def fixed_ends(pattern: str) -> tuple[str, str]:
+    """The texts that a match starts and ends with. The first comes after a space or, under `^`, a newline."""
+    every = _PART.findall(pattern)
+    parts = [part for part in every if not _NO_TEXT.fullmatch(part)]
+    if "|" in parts and "(" not in parts:
+        parts = parts[: parts.index("|")]
+    following = [*parts[1:], ""]
+    fixed = [
+        part[-1] if _LITERAL.fullmatch(part) and after[:1] not in ("*", "?", "{") else ""
+        for part, after in zip(parts, following[: len(parts)], strict=True)
+    ]
+    start, end = "".join(takewhile(bool, fixed)), "".join(takewhile(bool, reversed(fixed)))[::-1]
+    space = "\n" if "^" in every[:2] else " "
+    return space * bool(start.strip()) + start.strip(), "" if all(fixed) else end
 
 
 @contextlib.contextmanager

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from math import exp
 
 from blackbox_mcts.constraints.base import Constraint, Wording
+from blackbox_mcts.constraints.debt import Debt, Place
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.scorer import Candidate, Scorer, Violation
+from blackbox_mcts.scorer import Candidate, Violation
 from blackbox_mcts.text.words import Phrases, Reading, fold, is_unspaced
 
 MAX_WORDS = 100_000
@@ -45,6 +47,14 @@ class _Words(Constraint):
 class Keywords(_Words):
     """Every word must appear in the continuation. The text does not end while one is owed."""
 
+    @property
+    def wish(self) -> str:
+        return f"the keywords {', '.join(self.words):.60}"
+
+    @property
+    def dictated(self) -> Sequence[str]:
+        return self.words
+
     def check(self, candidate: Candidate, /) -> Verdict:
         return Verdict.UNMET if self._owed(candidate, sure=True) else Verdict.MET
 
@@ -56,6 +66,9 @@ class Keywords(_Words):
         space = " " * bool((_character_before(candidate) + candidate.text)[-1].strip())
         words = (word.removesuffix("*") if word[-2:-1].isalnum() else word for word in self._owed(candidate))
         return [word if is_unspaced(word) else space + word for word in words]
+
+    def debts(self, candidate: Candidate, /) -> Sequence[Debt]:
+        return [replace(debt, place=Place.WORD) for debt in super().debts(candidate)]
 
     def _score(self, candidate: Candidate) -> float:
         """Finished: the share that is there. Unfinished: owing costs little at first, and much as room runs out.
@@ -75,6 +88,10 @@ class Keywords(_Words):
 
 class Ban(_Words):
     """None of the words may appear in the continuation."""
+
+    @property
+    def wish(self) -> str:
+        return f"a ban on {', '.join(self.words[:20]):.60}"
 
     def check(self, candidate: Candidate, /) -> Verdict:
         matches = self._read(candidate, candidate.settled).matches
@@ -101,14 +118,6 @@ class Ban(_Words):
     def _score(self, candidate: Candidate) -> float:
         """A text that ends in a banned word is alive, as it may grow into another word, but it seldom does."""
         return {Verdict.MET: 1.0, Verdict.UNMET: 1e-4, Verdict.DEAD: 0.0}[self.check(candidate)]
-
-
-def require_compatible(scorers: Sequence[Scorer]) -> None:
-    required = [word for scorer in scorers if isinstance(scorer, Keywords) for word in scorer.words]
-    for ban in scorers:
-        for word in required if isinstance(ban, Ban) else ():
-            if ban.check(Candidate(word)) is Verdict.DEAD:
-                raise InputError(f"{word!r} is both required and banned; take it out of one list.")
 
 
 @functools.lru_cache(maxsize=8)  # The search asks two things about each text, one after the other.

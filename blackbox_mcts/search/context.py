@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.constraints.base import Wording
 from blackbox_mcts.constraints.choice import Choice
+from blackbox_mcts.constraints.debt import Overdue, Place
 from blackbox_mcts.provider import Span, Step, Token, TopTokens, by_likelihood
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.choosing import Chooser
 from blackbox_mcts.search.drafting import Brief, Drafter
+from blackbox_mcts.search.forcing import forced, spelt
 from blackbox_mcts.search.model import Model, Style
-from blackbox_mcts.search.placing import forced, placements, spelt
+from blackbox_mcts.search.placing import placements
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.search.rating import Rater, Rating
 from blackbox_mcts.search.repetition import out_of_a_loop
@@ -47,7 +49,7 @@ class SearchContext:
     seed: int
     wanted: int  # How many more texts the user asked for.
     chosen: Sequence[Prefix]  # The texts found so far, which are not wanted again.
-    _breaks_loops: bool = False
+    _avoids_repeats: bool | None = None
 
     @property
     def max_tokens(self) -> int:
@@ -86,9 +88,12 @@ class SearchContext:
     def exhausted(self) -> bool:
         return self._model.exhausted
 
-    def without_loops(self) -> "SearchContext":
-        """The same context, whose drafts and samples take another token where they would say a phrase twice running."""
-        return replace(self, _breaks_loops=True)
+    def avoiding_repeats(self, avoid: bool) -> "SearchContext":
+        """The same context, whose drafts and samples always or never take another token to get out of a loop.
+
+        By default, only a text that has been made to write something owed does.
+        """
+        return replace(self, _avoids_repeats=avoid)
 
     async def draft(
         self,
@@ -145,7 +150,7 @@ class SearchContext:
             return await gather(self._drafter(prefix, replace(brief, row=row)).run(prefix) for row in range(n))
         length = max(1, self._rules.room(prefix) - self.max_tokens + brief.until)
         how = self._style.sampling(n, length, derive_seed(brief.seed, prefix.digest))
-        listed = listed or self._breaks_loops or bool(self._rules.constraints)
+        listed = listed or bool(self._avoids_repeats or self._rules.constraints)
         spans = await model.sample(
             prefix, how, self._rules.hints(prefix, may_think=model.abilities.may_think), listed=listed
         )
@@ -187,12 +192,12 @@ class SearchContext:
         self._trace.prune_unless(prefix, top, (move.to.token for move in moves))
         if ranked and (not moves or moves[0].to.token != ranked[0][0]):
             fault = self._rules.advance(prefix, Step(ranked[0][0]))
-            if (
-                isinstance(fault, Fault)
-                and isinstance(fault.violation, Wording)
-                and fault.violation.start < prefix.characters
-            ):
+            violation = fault.violation if isinstance(fault, Fault) else None
+            if isinstance(violation, Wording) and violation.start < prefix.characters:
                 return []  # The model meant the banned words. Any other way on would only respell them.
+            if isinstance(fault, Fault) and isinstance(violation, Overdue):
+                found = await placements(self._model, self._rules, fault.prefix, violation.debts, floor=0, count=1)
+                moves = [Move(to=each.prefix, logprob=0.0) for each in found] or moves
         if any(move.to.text != prefix.text or move.to.finish or move.to.opening != prefix.opening for move in moves):
             return moves  # Half characters alone may lead nowhere.
         for text in self._rules.suggestions(prefix):
@@ -202,9 +207,11 @@ class SearchContext:
 
     async def placements(self, prefix: Prefix, *, after: Prefix, count: int) -> list[Prefix]:
         """Starts of `prefix`, none shorter than `after`, each followed by something owed where it would fit best."""
-        if self.has_format or not self._rules.suggestions(prefix):
-            return []
-        return await placements(self._model, self._rules, prefix, floor=after.size, count=count)
+        debts = [] if self.has_format else [debt for debt in self._rules.debts(prefix) if debt.place is Place.WORD]
+        found = (
+            await placements(self._model, self._rules, prefix, debts, floor=after.size, count=count) if debts else []
+        )
+        return [each.prefix for each in found]
 
     def end(self, prefix: Prefix) -> Prefix:
         """Finish a prefix that has no moves."""
@@ -269,7 +276,9 @@ class SearchContext:
 
     def _brief(self, seed: int | None) -> Brief:
         seed, taken = self.seed if seed is None else seed, {each.text for each in self.chosen}
-        return Brief(style=self._style, seed=seed, until=self.max_tokens, taken=taken, breaks_loops=self._breaks_loops)
+        return Brief(
+            style=self._style, seed=seed, until=self.max_tokens, taken=taken, avoids_repeats=self._avoids_repeats
+        )
 
     def _drafter(self, start: Prefix, brief: Brief) -> Drafter:
         return Drafter(self._model, self._rules, self._trace, start, brief)
@@ -297,7 +306,7 @@ class SearchContext:
             outcome = self._rules.advance(prefix, step)
             if isinstance(outcome, Fault):
                 return outcome
-            prefix = out_of_a_loop(self._rules, outcome) if self._breaks_loops else outcome
+            prefix = out_of_a_loop(self._rules, outcome) if self._avoids_repeats else outcome
             if prefix.finish or prefix is not outcome:
                 break
         return prefix

@@ -11,20 +11,24 @@ from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.scorer import Violation
 from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.pacing import Pacer
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix, fork_of
-from blackbox_mcts.search.repetition import out_of_a_loop
+from blackbox_mcts.search.repetition import RepeatGuard, out_of_a_loop
 from blackbox_mcts.search.rewinding import Rewinder
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.trace import Trace
 from blackbox_mcts.text.opening import THINK, thoughts_in
+from blackbox_mcts.text.words import is_inside_a_word
 
 WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
+TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
 
 # It gives up after so many rewinds, or so many whole replies' worth of tokens, that bring the text no further.
 _FRUITLESS_REWINDS = 48
 _FRUITLESS_REPLIES = 8
-_RETRY_TEMPERATURE = 0.7  # A greedy draft from the same prefix would be the same draft.
-_TOKENS_AFTER_A_PLACE = 6  # Their likelihood says whether a word fitted there.
+_TEMPERATURE_FOR_ANOTHER_TEXT = 0.7  # A greedy draft would only say the same again.
+_TEMPERATURE_AFTER_A_PLACE = 0.3  # After words that it did not choose, a model is less sure, and strays more.
+_COST_OF_A_COMPOUND = 12.0  # In nats. A model hides a word that does not fit behind a hyphen: "hair-triggerly".
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,14 +44,17 @@ class Brief:
     keep_going: Callable[[Prefix], Awaitable[bool]] | None = None  # Asked after each token.
     on_lead: Callable[[Prefix, Prefix], None] | None = None  # The longest clean draft, and its part that is final.
     is_windowed: bool = False
-    breaks_loops: bool = False
+    avoids_repeats: bool | None = None  # None: only once the text has been made to pay a debt.
 
 
 class Drafter:
     def __init__(self, model: Model, rules: Rules, trace: Trace, start: Prefix, brief: Brief) -> None:
         """`start` is never taken back."""
         self._model, self._rules, self._trace, self._brief = model, rules, trace, brief
-        self._rewinder = Rewinder(model, rules, brief.style, derive_seed(brief.seed, start.digest, brief.row))
+        self._pacer = Pacer(model, rules)
+        seed = derive_seed(brief.seed, start.digest, brief.row)
+        self._rewinder = Rewinder(model, rules, self._pacer, brief.style, seed)
+        self._repeats = RepeatGuard(rules)
         self._start = self._floor = self._lead = start
         self._drafts = Counter[tuple[bytes, Hints]]()
         self._failed = self._dismissed = self._has_thought = False
@@ -71,17 +78,20 @@ class Drafter:
                 return (
                     best.prefix if best else replace(self._clean_part(outcome), finish="dead_end", cause=outcome.reason)
                 )
-            fault, drafts = outcome, await gather(map(self._draft, ways)) if len(ways) > 1 else ways
-            way, outcome = max(zip(ways, drafts, strict=True), key=self._promise) if len(ways) > 1 else (ways[0],) * 2
-            self._trace.rewind(fault.prefix, fault.reason, way)
+            fault, (way, outcome) = outcome, await self._best_of(ways)
+            if fault.is_owed and self._brief.avoids_repeats is not False:
+                self._repeats.watch(way, is_past_its_end=fault.prefix.token.eos and way.size >= fault.prefix.size)
+            if way is not fault.prefix:
+                self._trace.rewind(fault.prefix, fault.reason, way)
         if self._model.exhausted and not outcome.finish:
             return best.prefix if best else self._lead
         return outcome
 
     async def _ways_on(self, fault: Fault, *, is_first: bool) -> list[Prefix]:
         prefix, start = fault.prefix, self._start
-        if not self._model.abilities.continues:
-            return [start] * (self._floor is start)
+        if not self._model.abilities.continues:  # An ending is all that can be had without a request.
+            ways = await self._pacer.ways(fault, floor=start.size, count=1, tried=()) if fault.is_owed else []
+            return [way for way in ways if way.finish] or [start] * (self._floor is start)
         # The server's grammar was left out, as it might have harmed a good reply. This one is not good.
         withheld = (
             self._rules.hints(start, may_think=self._may_think).schema != self._rules.hints(start, failed=True).schema
@@ -90,32 +100,39 @@ class Drafter:
             return [start]
         return await self._rewinder.rewind(fault, self._floor.size, self._brief.tries)
 
-    async def _draft(self, outcome: Prefix | Fault) -> Prefix | Fault:
+    async def _best_of(self, ways: list[Prefix]) -> tuple[Prefix, Prefix | Fault]:
+        """The way that the model goes on from most easily, and what it wrote there."""
+        if len(ways) == 1:
+            return ways[0], ways[0]
+        probes = await gather(self._draft(way, way.length + TOKENS_OF_A_PROBE) for way in ways)
+        return max(zip(ways, probes, strict=True), key=_promise)
+
+    async def _draft(self, outcome: Prefix | Fault, until: int | None = None) -> Prefix | Fault:
         """Go on to the end or the first fault. A stream that ends early is taken up again from its last token."""
+        until = min(self._brief.until, until or self._brief.until)
         while isinstance(outcome, Prefix):
             prefix = outcome
             if prefix.finish and prefix.text in self._brief.taken:
                 return Fault(prefix, Violation(0, reason="this text was found before"))
-            if prefix.finish or prefix.length >= self._brief.until or self._dismissed or self._model.exhausted:
+            if prefix.finish or prefix.length >= until or self._dismissed or self._model.exhausted:
                 return (prefix.finish and self._rules.fault(prefix)) or prefix
             if prefix.size and not self._model.abilities.continues:
                 return Fault(prefix, Violation(0, reason="the reply broke off"))
-            if (outcome := await self._request(prefix)) is prefix and not self._model.exhausted:
+            if (outcome := await self._request(prefix, until)) is prefix and not self._model.exhausted:
                 return self._lost(prefix)
         return outcome
 
-    async def _request(self, prefix: Prefix) -> Prefix | Fault:
-        brief, style, start = self._brief, self._brief.style, prefix
+    async def _request(self, prefix: Prefix, until: int) -> Prefix | Fault:
+        brief, start, pace = self._brief, prefix, self._pacer.pace_of(prefix)
         hints = self._rules.hints(prefix, failed=self._failed, may_think=self._may_think)
         earlier = self._drafts[prefix.digest, hints]
         self._drafts[prefix.digest, hints] += 1
-        if earlier and not style.temperature:
-            style = replace(style, temperature=_RETRY_TEMPERATURE)
+        style = self._style(prefix, is_a_retry=earlier > 0, is_placed=pace is not None)
         seed = derive_seed(brief.seed, prefix.digest, *[earlier] * bool(earlier))
-        length = self._rules.room(prefix) - (self._rules.max_tokens - brief.until)
+        length = self._rules.room(prefix) - (self._rules.max_tokens - until)
         if self._has_thought and not self._model.abilities.continues:  # One request must hold thoughts and answer.
             length += self._rules.max_thinking_tokens
-        listed = bool(self._rules.constraints or brief.keep_going or brief.taken or brief.breaks_loops)
+        listed = bool(self._rules.constraints or brief.keep_going or brief.taken or brief.avoids_repeats)
         self._spent += self._model.price(prefix.size, 0)
         self._advance_lead(prefix)
         steps = self._model.stream(prefix, style.sampling(1, max(1, length), seed), hints, listed=listed, row=brief.row)
@@ -128,7 +145,9 @@ class Drafter:
                 outcome = self._rules.advance(prefix, step)
                 if isinstance(outcome, Fault):
                     return outcome
-                prefix = out_of_a_loop(self._rules, outcome) if brief.breaks_loops else outcome
+                if pace and not outcome.finish and (behind := pace.fault(self._rules, outcome)):
+                    return behind
+                prefix = self._repeats.way_on(out_of_a_loop(self._rules, outcome) if brief.avoids_repeats else outcome)
                 self._has_thought |= bool(prefix.skipped) and not prefix.is_answering
                 if prefix.finish or prefix is not outcome:
                     break
@@ -139,7 +158,13 @@ class Drafter:
         is_hinted_wrongly = prefix is start and hints != self._rules.hints(
             start, failed=self._failed, may_think=self._may_think
         )
-        return await self._request(start) if is_hinted_wrongly else prefix
+        return await self._request(start, until) if is_hinted_wrongly else prefix
+
+    def _style(self, prefix: Prefix, *, is_a_retry: bool, is_placed: bool) -> Style:
+        own = self._brief.style.temperature
+        if self._repeats.has_repeated(prefix) or (is_a_retry and not own):
+            return replace(self._brief.style, temperature=max(own, _TEMPERATURE_FOR_ANOTHER_TEXT))
+        return replace(self._brief.style, temperature=min(own, _TEMPERATURE_AFTER_A_PLACE) if is_placed else own)
 
     def _lost(self, prefix: Prefix) -> Prefix | Fault:
         """No token came after `prefix`."""
@@ -176,21 +201,24 @@ class Drafter:
 
     def _progress(self, fault: Fault) -> tuple[bool, int]:
         is_placing = fault.is_owed and not fault.is_of_a_format
-        return is_placing, -len(self._rules.suggestions(fault.prefix)) if is_placing else fault.violation.start
-
-    def _promise(self, tried: tuple[Prefix, Prefix | Fault]) -> tuple[object, ...]:
-        way, outcome = tried
-        draft = outcome.prefix if isinstance(outcome, Fault) else outcome
-        after = draft.ancestor(way.size + _TOKENS_AFTER_A_PLACE)
-        return -len(self._rules.suggestions(draft)), after.logprob - TYPICAL_LOGPROB * after.size
+        if is_placing:
+            return True, -sum(debt.count for debt in self._rules.debts(fault.prefix))
+        return False, fault.violation.start
 
     def _is_hopeless(self, fault: Fault, rewinds: int, rewinds_before: int, spent_before: float) -> bool:
-        tries = self._brief.tries if fault.is_owed else 1
-        reply = self._model.price(self._start.size, self._rules.max_tokens) * tries
+        probes = self._model.price(fault.prefix.size, TOKENS_OF_A_PROBE) * (self._brief.tries - 1) * fault.is_owed
+        reply = self._model.price(self._start.size, self._rules.max_tokens) + probes
         fruitless = (
             rewinds - rewinds_before > _FRUITLESS_REWINDS or self._spent - spent_before >= _FRUITLESS_REPLIES * reply
         )
         return fruitless or rewinds > 2 * self._rules.max_tokens + _FRUITLESS_REWINDS
+
+
+def _promise(probed: tuple[Prefix, Prefix | Fault]) -> float:
+    way, outcome = probed
+    draft = outcome.prefix if isinstance(outcome, Fault) else outcome
+    is_joined = draft.text[way.characters :][:1] == "-" or is_inside_a_word(draft.text, way.characters)
+    return draft.logprob - TYPICAL_LOGPROB * draft.size - _COST_OF_A_COMPOUND * is_joined
 
 
 def _was_kept_from_thinking(first: Step) -> bool:

@@ -31,6 +31,7 @@ class Prefix:
     checkpoint: tuple[Token, ...] = field(default=(), repr=False)  # The first tokens, shared likewise.
     half_character: bytes = b""
     settled: int = 0  # However the text goes on, no violation starts before this offset.
+    settled_for_each: tuple[int, ...] = ()  # The same for each constraint.
     logprob: float = 0.0
     logprob_is_exact: bool = True
     digest: bytes = b""  # Identifies the tokens.

@@ -1,16 +1,19 @@
-"""Tells a loop from ordinary text, for the methods whose search for a high score would otherwise find one."""
+"""Tells a loop from ordinary text. A search for a high score finds loops, and so does a model that may not stop."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 
 from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.rules import Rules
+from blackbox_mcts.text.units import has_words
+from blackbox_mcts.text.words import is_inside_a_word
 
 Phrase = tuple[str, ...]
 
 _PHRASE = 3  # Tokens.
 _WINDOW = 64  # Loops are short. Further back than this, a repeated phrase is ordinary prose.
+_REPEAT = 40  # Characters. Ordinary prose seldom says so many again.
 
 
 class Repetition:
@@ -62,3 +65,59 @@ def _ends_in_a_loop(prefix: Prefix) -> bool:
     sizes = (size for size in range(2, len(pieces) // 2 + 1) if pieces[-1] == pieces[-1 - size])
     twice = (pieces[-size:] for size in sizes if pieces[-size:] == pieces[-2 * size : -size])
     return any(character.isalpha() for phrase in twice for character in "".join(phrase))
+
+
+def start_of_a_repeat(text: str) -> int | None:
+    seen: set[str] = set()
+    for start in range(len(text) - _REPEAT):
+        if (stretch := text[start : start + _REPEAT]) in seen and has_words(stretch):
+            return start
+        seen.add(stretch)
+    return None
+
+
+class RepeatGuard:
+    """For one text. It lets the model's own reply repeat itself, but not one that has been made to pay a debt."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._floor: int | None = None
+        self._times = 3  # Twice may be a refrain.
+        self._ways_off: set[bytes] = set()
+
+    def watch(self, prefix: Prefix, *, is_past_its_end: bool) -> None:
+        """From `prefix` on. A model that had finished has nothing to say twice."""
+        if not self._rules.formats:
+            self._floor, self._times = prefix.size, 2 if is_past_its_end else self._times
+
+    def way_on(self, prefix: Prefix) -> Prefix:
+        """`prefix` or, if it has begun to repeat itself, the likeliest way off the repeated stretch."""
+        if self._floor is None or prefix.finish or prefix.text.count(prefix.text[-_REPEAT:]) < self._times:
+            return prefix
+        way = _way_off(self._rules, prefix, self._floor)
+        self._ways_off.add(way.digest)
+        return way
+
+    def has_repeated(self, prefix: Prefix) -> bool:
+        return bool(self._ways_off) and any(each.digest in self._ways_off for each in prefix.lineage())
+
+
+def _way_off(rules: Rules, prefix: Prefix, floor: int) -> Prefix:
+    text, start = prefix.text, prefix.characters - _REPEAT
+    # An earlier way off is not the likeliest token, so it is never taken back, and the text gets on.
+    tokens = takewhile(
+        lambda each: each.characters > start and each.size > floor and _is_likeliest(each.step), prefix.lineage()
+    )
+    others = [
+        (value, each.parent, Step(token, logprob=value, top=top))
+        for each in tokens
+        if each.parent and (top := each.step.top) and not is_inside_a_word(text, each.parent.characters)
+        for token, value in by_likelihood(top.logprobs)
+        if has_words(token.text) and token.data != each.token.data
+    ]
+    longer = (rules.advance(stem, step) for _, stem, step in sorted(others, key=lambda other: -other[0]))
+    return next((each for each in longer if isinstance(each, Prefix)), prefix)
+
+
+def _is_likeliest(step: Step) -> bool:
+    return bool(step.top and step.logprob is not None and step.logprob >= max(step.top.logprobs.values(), default=0))

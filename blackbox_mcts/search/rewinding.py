@@ -3,17 +3,20 @@
 import asyncio
 import random
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from blackbox_mcts.constraints.base import Wording
+from blackbox_mcts.constraints.debt import Overdue, Place
 from blackbox_mcts.constraints.format import Format
 from blackbox_mcts.errors import NoLogprobsError
+from blackbox_mcts.search.forcing import forced, offered_endings, spelt
 from blackbox_mcts.search.model import Model, Style
-from blackbox_mcts.search.placing import forced, offered_endings, placements, spelt
+from blackbox_mcts.search.pacing import Pacer
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.tree import Node, Tree, Way, descend
-from blackbox_mcts.text.words import case_that_avoids, respells
+from blackbox_mcts.text.words import respells
 
 _BLIND_TRIES = 3  # Drafts from one prefix whose top list is unknown, before going further back.
 
@@ -21,10 +24,11 @@ _BLIND_TRIES = 3  # Drafts from one prefix whose top list is unknown, before goi
 class Rewinder:
     """For one text."""
 
-    def __init__(self, model: Model, rules: Rules, style: Style, seed: int) -> None:
+    def __init__(self, model: Model, rules: Rules, pacer: Pacer, style: Style, seed: int) -> None:
         self._model, self._rules, self._style = model, rules, style
         self._rng = random.Random(seed)
         self._tree = Tree()
+        self._pacer = pacer
         self._tried = Counter[bytes]()
 
     async def rewind(self, fault: Fault, floor: int, count: int) -> list[Prefix]:
@@ -34,8 +38,8 @@ class Rewinder:
         if prefix.size <= floor:
             return []
         if fault.is_owed and not fault.is_of_a_format:
-            found = await placements(self._model, self._rules, prefix, floor=floor, count=count, tried=self._tried)
-            found = found or await self._replacement(fault, floor)
+            found = await self._pacer.ways(fault, floor=floor, count=count, tried=self._tried)
+            found = found or await self._going_on(fault, floor)
         elif fault.is_owed and prefix.finish == "length":
             assert isinstance(fault.constraint, Format)
             endings = offered_endings(self._rules, prefix, floor) if fault.constraint.may_end_early else iter(())
@@ -45,13 +49,22 @@ class Rewinder:
         self._tried.update(each.digest for each in found)
         return found
 
+    async def _going_on(self, fault: Fault, floor: int) -> list[Prefix]:
+        """Where nothing of ours can be placed, the model has to write more, or something else."""
+        prefix = fault.prefix
+        if fault.violation.start < prefix.characters or prefix.finish not in (None, "length"):
+            return await self._replacement(fault, floor)
+        needs_room = any(debt.place is Place.MORE for debt in self._rules.debts(prefix))
+        return [prefix] if not prefix.finish else [] if needs_room else await self._replacement(fault, floor)
+
     async def _replacement(self, fault: Fault, floor: int) -> list[Prefix]:
         first = fault.prefix.token_at(fault.violation.start)
         stem = fault.prefix.ancestor(max(floor, first.size - 1))
         # Other faults show only that this very text is wrong: `12` may be right where `13` was not.
-        struck = fault.prefix.ancestor(stem.size + 1) if isinstance(fault.violation, Wording) else fault.prefix
+        is_wrong_at_once = isinstance(fault.violation, Wording | Overdue)
+        struck = fault.prefix.ancestor(stem.size + 1) if is_wrong_at_once else fault.prefix
         assert struck.parent
-        if isinstance(fault.violation, Wording) and (recased := await self._recased(struck)):
+        if isinstance(fault.violation, Wording) and (recased := await self._recased(struck, fault.violation.recase)):
             return [recased]
         self._tree.strike(struck)
         anchor = self._tree.back_up(struck.parent, stem.size)
@@ -61,15 +74,14 @@ class Rewinder:
             words = " " * struck.piece.startswith(" ") + fault.violation.words
             for way in anchor.ways.values():
                 way.share *= not respells(way.step.token.text, words)
-        # A format's earlier parts are the model's own answers, so they are given up last.
-        stays = fault.is_of_a_format or fault.constraint is None
+        # A format's earlier parts are the model's own answers, and a text that is too short needs all that it has.
+        stays = fault.is_of_a_format or fault.constraint is None or fault.is_owed
         if stays and (found := await self._listed(anchor, stem.size, stays) or await self._ours(stem, struck)):
             return [found]
         return list(filter(None, [await self._listed(anchor, floor, stays)]))
 
-    async def _recased(self, struck: Prefix) -> Prefix | None:
+    async def _recased(self, struck: Prefix, case: Callable[[str], str] | None) -> Prefix | None:
         """Where a whole letter case is ruled out, the model's own word in the other case beats any other word."""
-        case = case_that_avoids(self._rules.hints(struck, failed=True).avoid)
         if not case or not struck.parent or case(struck.piece) == struck.piece:
             return None
         steps = await spelt(self._model, case(struck.token.text), struck.step.top)
@@ -88,8 +100,9 @@ class Rewinder:
 
     def _take(self, prefix: Prefix, way: Way) -> Prefix | None:
         token = way.step.token
-        if self._rules.formats and token.data.isspace() and (prefix.text or prefix.opening)[-1:].isspace():
-            return None  # A format may allow white space without end, and it brings no value nearer.
+        before = (prefix.text or prefix.opening)[-2:]
+        if token.data.isspace() and before[-1:].isspace() and (self._rules.formats or before.isspace()):
+            return None  # Rules may allow white space without end, and it brings nothing nearer.
         longer = self._rules.advance(prefix, way.step)
         if isinstance(longer, Fault) or (longer.finish and longer.digest in self._tried):
             return None
@@ -98,7 +111,7 @@ class Rewinder:
 
     async def _ours(self, stem: Prefix, struck: Prefix) -> Prefix | None:
         """What the constraints suggest where the fault starts or, failing that, where it showed."""
-        for place in struck.ancestor(stem.size + 1), struck:
+        for place in (struck.ancestor(stem.size + 1), struck) if self._rules.formats or not struck.finish else ():
             assert place.parent
             for text in self._rules.suggestions(place.parent):
                 steps = await spelt(self._model, text, place.step.top)

@@ -3,10 +3,12 @@
 import codecs
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from blackbox_mcts.constraints.base import Constraint
+from blackbox_mcts.constraints.debt import Debt, Overdue
 from blackbox_mcts.constraints.format import Format
 from blackbox_mcts.errors import blaming
 from blackbox_mcts.provider import Hints, Step
@@ -31,7 +33,8 @@ class Fault:
 
     @property
     def is_owed(self) -> bool:
-        return bool(self.prefix.finish and self.constraint) and self.violation.start == self.prefix.characters
+        is_at_the_end = bool(self.prefix.finish and self.constraint) and self.violation.start == self.prefix.characters
+        return is_at_the_end or isinstance(self.violation, Overdue)
 
     @property
     def is_of_a_format(self) -> bool:
@@ -66,6 +69,14 @@ class Rules:
         """The one that gives a text its value."""
         return next((each for each in self.formats if each.has_an_end), None)
 
+    @functools.cached_property
+    def _recase(self) -> Callable[[str], str] | None:
+        return next((each.recase for each in self.constraints if each.recase), None)
+
+    @functools.cached_property
+    def _recased_stops(self) -> Sequence[str]:
+        return list(map(self._recase or str, self.stops))
+
     def advance(
         self, prefix: Prefix, step: Step, *, guess: float = TYPICAL_LOGPROB, forced: bool = False
     ) -> Prefix | Fault:
@@ -86,9 +97,8 @@ class Rules:
             fault = self.fault(longer)
         if fault or longer.finish or not longer.is_answering:
             return fault or longer
-        candidate = self.candidate(longer)
-        settled = max(0, min(constraint.settled(candidate) for constraint in self.constraints))
-        return replace(longer, settled=settled) if settled != longer.settled else longer
+        each = tuple(max(0, constraint.settled(candidate)) for constraint, candidate in self._views(longer))
+        return replace(longer, settled=min(each), settled_for_each=each)
 
     def extend(
         self, prefix: Prefix, step: Step, *, guess: float = TYPICAL_LOGPROB, forced: bool = False
@@ -96,7 +106,8 @@ class Rules:
         """`advance` for a search that goes a token at a time. None if the token is not worth a node."""
         longer = self.advance(prefix, step, guess=guess, forced=forced)
         if isinstance(longer, Fault):  # Running out of tokens is no fault of the last one.
-            return longer.prefix if longer.is_owed and longer.prefix.finish == "length" else None
+            is_at_the_end = longer.violation.start == longer.prefix.characters
+            return longer.prefix if longer.is_owed and is_at_the_end and longer.prefix.finish == "length" else None
         # After the last sentence's mark, only an end that meets the constraints is left.
         is_ending = self.constraints and self._end_of_sentences(longer.text + " A") is not None
         return None if is_ending and not self.are_met(longer) else longer
@@ -118,6 +129,8 @@ class Rules:
         longer = self._linked(prefix, step, guess, forced)
         if not prefix.is_answering:
             longer, piece = self._open(longer, piece)
+        if self._recase and (recased := self._recase(piece)) != piece:
+            longer, piece = replace(longer, forced=True), recased
         text, finish = self._cut(longer.text + piece, len(piece))
         if token.eos:
             finish = "eos"
@@ -143,8 +156,7 @@ class Rules:
 
     def fault(self, prefix: Prefix) -> Fault | None:
         """The violation that starts first. What is owed is no fault until the text ends."""
-        candidate = self.candidate(prefix)
-        found = [Fault(prefix, v, each) for each in self.constraints if (v := violation_from(each, candidate))]
+        found = [Fault(prefix, v, each) for each, view in self._views(prefix) if (v := violation_from(each, view))]
         due = (fault for fault in found if prefix.finish or fault.violation.start < prefix.characters)
         return min(due, key=lambda fault: fault.violation.start, default=None)
 
@@ -172,8 +184,21 @@ class Rules:
             with blaming(constraint):
                 texts += constraint.suggest(candidate)
         if self.owes_space and prefix.size == 0:
-            texts = [" " + text for text in texts or [""]]
+            texts = [self.opening(prefix, text) for text in texts or [""]]
         return [text for text in dict.fromkeys(texts) if text]
+
+    def debts(self, prefix: Prefix) -> list[Debt]:
+        """What a text that ended here would owe, apart from a format. Of two rules for one thing, the stricter."""
+        candidate, debts = self.candidate(replace(prefix, finish=None)), list[Debt]()
+        for constraint in self.constraints:
+            with blaming(constraint):
+                debts += () if isinstance(constraint, Format) else constraint.debts(candidate)
+        by_count = sorted(debts, key=lambda debt: debt.count)
+        return list({replace(debt, count=0): debt for debt in by_count}.values())
+
+    def opening(self, prefix: Prefix, text: str) -> str:
+        """`text` as the first token must spell it, where the prompt's last space was held back."""
+        return " " + text.removeprefix(" ") if self.owes_space and prefix.size == 0 else text
 
     def hints(self, prefix: Prefix, *, failed: bool = False, may_think: bool = False) -> Hints:
         """A schema is left out after a prefix, because a server's grammar would start again there."""
@@ -203,8 +228,15 @@ class Rules:
         """The part of the text that no later token can cut off."""
         if prefix.finish or not prefix.is_answering:
             return prefix.text if prefix.finish else ""
-        released = without_half_a_stop(prefix.text, self.stops)
+        released = without_half_a_stop(prefix.text, self._recased_stops)
         return released.rstrip() if self.max_sentences else released
+
+    def _views(self, prefix: Prefix) -> Iterator[tuple[Constraint, Candidate]]:
+        """Each constraint reads on from what it has settled itself, whatever another still holds back."""
+        candidate = self.candidate(prefix)
+        for constraint, own in zip_longest(self.constraints, () if prefix.finish else prefix.settled_for_each):
+            is_further = own and candidate.settled < own <= prefix.characters
+            yield constraint, replace(candidate, settled=own) if is_further else candidate
 
     def _linked(self, prefix: Prefix, step: Step, guess: float, forced: bool) -> Prefix:
         """`prefix` with one more token, and the same text."""
@@ -246,7 +278,11 @@ class Rules:
         return False
 
     def _cut(self, text: str, added: int) -> tuple[str, FinishReason | None]:
-        ends = [end for end in (first_stop(text, self.stops, added), self._end_of_sentences(text)) if end is not None]
+        ends = [
+            end
+            for end in (first_stop(text, self._recased_stops, added), self._end_of_sentences(text))
+            if end is not None
+        ]
         return (text[: min(ends)], "stop") if ends else (text, None)
 
     def _end_of_sentences(self, text: str) -> int | None:

@@ -9,6 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from blackbox_mcts import Ban, Choice, Forbid, InputError, Keywords, Regex, Scorer
+from blackbox_mcts.constraints.data import parse_rules
 from blackbox_mcts.constraints.json.schema import JsonSchema
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import Job, checked_prompt
@@ -50,6 +51,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
     **{name: {"type": "number"} for name in ("temperature", "top_p")},
     **dict.fromkeys(("stop", "keywords", "ban", "choices"), _WORDS),
     **{name: {"type": "string", "maxLength": 2000} for name in ("regex", "forbid", "label", "effort")},
+    "rules": {"type": ["array", "object"]},
     "source": {"type": "string"},
     "stream": {"type": "boolean"},
     "stream_options": {"type": "object"},
@@ -153,6 +155,10 @@ def _constraints(body: dict[str, Any]) -> list[Scorer]:
     for name, kind in (("keywords", Keywords), ("ban", Ban), ("choices", Choice)):
         if words := body.get(name):
             constraints.append(kind(split_words([words]) if isinstance(words, str) else words))
+    if rules := body.get("rules"):
+        if len(json.dumps(rules)) > _LONGEST_SCHEMA:
+            raise FieldError("rules", f"the rules are too long; keep them to {_LONGEST_SCHEMA:,} characters.")
+        constraints.append(parse_rules(rules))
     wanted = body.get("response_format", {"type": "text"})
     if wanted["type"] != "text":
         schema = wanted["json_schema"]["schema"] if wanted["type"] == "json_schema" else {"type": "object"}

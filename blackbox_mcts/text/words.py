@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import regex
 
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]")
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]")
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 _LOOK_ALIKES = str.maketrans("’‘ʼ′“”„‐‑", "''''\"\"\"--")
 _MARKUP = regex.compile(r"[*_~`]|\\u[dD][89abAB]\p{AHex}{2}\\u\p{AHex}{4}|\\u\p{AHex}{4}|\\[nrt\"\\/]|.", regex.DOTALL)
@@ -19,7 +19,7 @@ _HALF_AN_ESCAPE = regex.compile(r"(?:\\u[dD][89abAB]\p{AHex}{2})?(?:\\(?:u\p{AHe
 _CONTEXT = 16  # Characters before the first that may start a match: enough for an escaped pair.
 # What no match may start or end inside: a word, or any other character, with its accents. Korean particles are
 # written onto a foreign word, so a change to Hangul ends one. An underscore counts only between letters.
-_LETTER = rf"(?:(?!{_UNSPACED.pattern}|\p{{Hangul}})[\p{{L}}\p{{Nd}}]\p{{M}}*)"
+_LETTER = rf"(?:(?!{UNSPACED.pattern}|\p{{Hangul}})[\p{{L}}\p{{Nd}}]\p{{M}}*)"
 _UNIT = regex.compile(rf"{_LETTER}+(?:_+{_LETTER}+)*|\p{{Hangul}}+|.\p{{M}}*", regex.DOTALL)
 
 
@@ -100,12 +100,12 @@ def split_words(lists: Iterable[str]) -> list[str]:
 
 def is_unspaced(character: str) -> bool:
     """Whether its script has no space between words."""
-    return bool(_UNSPACED.match(character))
+    return bool(UNSPACED.match(character))
 
 
 def is_inside_a_word(text: str, at: int) -> bool:
     pair = text[max(0, at - 1) : at + 1]
-    return len(pair) == 2 and pair.isalnum() and not _UNSPACED.search(pair)
+    return len(pair) == 2 and pair.isalnum() and not UNSPACED.search(pair)
 
 
 def respells(replacement: str, struck: str) -> bool:

@@ -116,7 +116,8 @@ class Choice:
         spelt = b"".join(each.data or b"" for each in entries)
         if spelt == b" " + text:  # SentencePiece dropped the text's first space.
             text = spelt
-        aligned = _align(entries, text)
+        # Without entries the tokens are unknown. Words stand in, so that the text can still be ended or rewound.
+        aligned = _align(entries, text) if entries else [Entry(data=word) for word in re.findall(rb" ?\S+|\s+", text)]
         if text and not self.text.endswith("\ufffd"):
             aligned += [Entry(data=b"")] * (self.length - len(entries or aligned) - bool(end))
         return Span(tuple(_step(each, with_fragments) for each in [*aligned, *filter(None, [end])]))

@@ -4,6 +4,7 @@ import hashlib
 from argparse import Namespace
 from pathlib import Path
 
+import blackbox_mcts
 from blackbox_mcts import Ban, Choice, Forbid, InputError, Keywords, Regex, Scorer
 from blackbox_mcts.batch.output import Record
 from blackbox_mcts.batch.rows import prompt_in
@@ -19,7 +20,7 @@ from blackbox_mcts.text.words import split_words
 # Besides the options of `generate` and the provider's identity, these change a row's text.
 _SETTINGS = """column label_column keywords_column regex_column chat system top_k dtype reads label classifier zero_shot
 zero_shot_model zero_shot_template topic topic_model min_words max_words regex keywords ban forbid choices ban_column
-forbid_column choices_column source_column"""
+forbid_column choices_column source_column rules_column"""
 _LISTS = {"keywords": Keywords, "ban": Ban, "choices": Choice}
 _PATTERNS = {"regex": Regex, "forbid": Forbid}
 
@@ -52,6 +53,8 @@ def own_constraints(cells: Cells, flags: Namespace) -> list[Scorer]:
         if name in _LISTS and value is not None and not isinstance(value, list):
             value = split_words([str(value)])
         constraints += [] if value in (None, []) else [kind(value)]
+    if flags.rules_column and (rules := cell(cells, flags.rules_column)) not in (None, [], "[]"):
+        constraints.append(blackbox_mcts.parse_rules(rules))
     if flags.source_column:
         constraints += build_schemas(flags, str(cell(cells, flags.source_column) or ""))
     return constraints
@@ -60,14 +63,14 @@ def own_constraints(cells: Cells, flags: Namespace) -> list[Scorer]:
 def columns_in(flags: Namespace) -> list[str]:
     if flags.source_column and (flags.source or not flags.json_schema):
         raise InputError("--source-column is for a schema's x-quoted fields; pass --json-schema, and no --source.")
-    own = (getattr(flags, f"{name}_column") for name in ("label", "source", *_LISTS, *_PATTERNS))
+    own = (getattr(flags, f"{name}_column") for name in ("label", "source", "rules", *_LISTS, *_PATTERNS))
     return [flags.column, *filter(None, own)]
 
 
 def settings_in(flags: Namespace) -> Record:
     """A file counts by what it holds."""
     files = {"json_schema": flags.json_schema, "scorer": [spec.rpartition(":")[0] for spec in flags.scorer]}
-    files |= {"ban_file": flags.ban_file, "source": list(filter(None, [flags.source]))}
+    files |= {"ban_file": flags.ban_file, "rules": flags.rules, "source": list(filter(None, [flags.source]))}
     settings = {name: getattr(flags, name) for name in _SETTINGS.split()}
     settings |= {name: list(map(_digest, paths)) for name, paths in files.items()}
     settings["scorer_name"] = [spec.rpartition(":")[2] for spec in flags.scorer]

@@ -11,6 +11,7 @@ from blackbox_mcts.methods.mcts.plan import make_plan
 from blackbox_mcts.methods.mcts.tuning import TUNINGS
 from blackbox_mcts.methods.mcts.widening import Widening
 from blackbox_mcts.search.context import SearchContext
+from blackbox_mcts.search.drafting import TOKENS_OF_A_PROBE
 from blackbox_mcts.search.prefix import Prefix
 
 
@@ -25,7 +26,7 @@ class MCTS(Method):
     top_p: float = 0.9
     alpha: float = 0.97  # The value is alpha * the score's log-odds + (1 - alpha) * the log-likelihood.
     screen_words: bool = True  # Score words of the top lists on their own. Turn it off for a slow scorer.
-    avoid_repeats: bool = True  # Under a soft scorer, a repeated phrase lowers a text's value.
+    avoid_repeats: bool = True  # Under a soft scorer, and in a text that a rule has made go on.
     fallback: bool = False  # Use whole replies, and not fail, where a prefix cannot be continued. The default does.
 
     def __post_init__(self) -> None:
@@ -43,7 +44,10 @@ class MCTS(Method):
         if context.has_soft_scorers:
             options = {"screen_words": self.screen_words, "avoid_repeats": self.avoid_repeats}
             return await Widening(context, tuning, alpha=self.alpha, **options).run()
-        tries = int(tuning.tokens_for_places // context.price(context.bill(0, 1, context.max_tokens)))
+        tries = int(
+            tuning.tokens_for_places // context.price(context.bill(context.max_tokens // 4, 1, TOKENS_OF_A_PROBE))
+        )
+        context = context if self.avoid_repeats else context.avoiding_repeats(False)
         return [await context.draft(context.root, tries=min(max(1, tries), tuning.places))]
 
     def bills(self, context: SearchContext, /) -> tuple[Bill, Bill]:

@@ -30,7 +30,7 @@ class Tuning:
     reread_weight: float = 0.5
     cost_of_a_cut_sentence: float = 1.0
     cost_of_a_repeat: float = 0.5  # More than saying a good word once more gains from a classifier.
-    tokens_for_places: int = 220  # What the drafts that place one keyword may cost together.
+    tokens_for_places: int = 220  # What the probes that place one keyword may cost together.
 
 
 TUNINGS = {
@@ -45,7 +45,7 @@ TUNINGS = {
         new_words=32,
         good_enough=4,
         returns=0,
-        places=2,
+        places=4,
     ),
     "medium": Tuning(
         tokens=840,
@@ -58,7 +58,7 @@ TUNINGS = {
         new_words=64,
         good_enough=5.5,
         returns=2,
-        places=6,
+        places=12,
     ),
     "high": Tuning(
         tokens=1400,
@@ -71,6 +71,6 @@ TUNINGS = {
         new_words=96,
         good_enough=6.5,
         returns=8,
-        places=12,
+        places=24,
     ),
 }

@@ -27,7 +27,7 @@ class Widening:
         self, context: SearchContext, tuning: Tuning, *, alpha: float, screen_words: bool, avoid_repeats: bool
     ) -> None:
         avoid_repeats = avoid_repeats and not context.has_format
-        self._context, self._tuning, self._alpha = context.without_loops() if avoid_repeats else context, tuning, alpha
+        self._context, self._tuning, self._alpha = context.avoiding_repeats(avoid_repeats), tuning, alpha
         self._plan = make_plan(context, tuning)
         self._screen = WordScreen(context) if screen_words else None
         self._repetition = Repetition(context.chosen) if avoid_repeats else None

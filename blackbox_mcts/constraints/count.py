@@ -1,0 +1,163 @@
+"""A number of words, sentences, lines, paragraphs, bullets or matches of a pattern."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from blackbox_mcts.constraints.base import Rule, Wording
+from blackbox_mcts.constraints.debt import Debt, Overdue, Place, place_of
+from blackbox_mcts.constraints.expressions import (
+    MATCH_SECONDS,
+    compile_pattern,
+    fixed_ends,
+    in_time,
+    lone_characters,
+    looks_around,
+)
+from blackbox_mcts.errors import InputError, require_choice, require_count
+from blackbox_mcts.provider import Hints
+from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.text.units import UNITS, Spans
+
+MAX_COUNT = 100_000
+
+_DEBTS = {
+    "words": Debt(place=Place.MORE, tokens=1),
+    "sentences": Debt(place=Place.MORE, tokens=20),
+    "lines": Debt(place=Place.LINE, opener="\n", tokens=12),
+    "paragraphs": Debt(place=Place.LINE, opener="\n\n", tokens=30),
+    "bullets": Debt(place=Place.LINE, opener="\n-", tokens=15),
+}
+_TOKENS_FOR_A_MATCH = {Place.START: 8, Place.WORD: 6, Place.LINE: 30}
+_COMES_BY_ITSELF = 0.5  # With this share of its matches, a text gets the rest by going on.
+
+
+class Count(Rule):
+    """How many there must be of `unit`: words, sentences, lines, paragraphs, bullets, or matches of `pattern`.
+
+    A text with too many words, sentences, lines or paragraphs ends at a whole sentence. A bullet or a match too many
+    is replaced, and the text goes on.
+
+    Args:
+        pattern: What counts as one, in place of the unit's own definition.
+        opener: What begins one that is missing. After a space it goes between words, after a newline on a new line,
+            after two in a new paragraph, and with neither at the start. By default, the pattern's fixed start.
+        closer: What ends it, if the model does not. By default, the pattern's fixed end.
+    """
+
+    def __init__(
+        self,
+        unit: str = "matches",
+        *,
+        at_least: int | None = None,
+        at_most: int | None = None,
+        exactly: int | None = None,
+        pattern: str | None = None,
+        opener: str | None = None,
+        closer: str | None = None,
+    ) -> None:
+        self.unit = checked_unit(unit, [*UNITS, "matches"])
+        if (exactly is None) == (at_least is None and at_most is None):
+            raise InputError(f"a count of {self.unit} needs a range; pass at_least, at_most or both, or else exactly.")
+        for name, value in (("at_least", at_least), ("at_most", at_most), ("exactly", exactly)):
+            require_count(name, 0 if value is None else value, least=0, most=MAX_COUNT)
+        self.least, self.most = (at_least or 0, at_most) if exactly is None else (exactly, exactly)
+        if self.most is not None and self.least > self.most:
+            raise InputError(f"at_least is {at_least} and at_most is {at_most}, so no count fits; change one.")
+        if pattern is None and self.unit == "matches":
+            raise InputError(f"a count of matches needs a pattern; pass one, or a unit: {', '.join(UNITS)}.")
+        self.pattern, self._given = pattern, (opener, closer)
+        self._pattern = None if pattern is None else compile_pattern(pattern)
+        self.looks_around = looks_around(pattern or "")
+        self._debt = self._first_debt(opener, closer)
+
+    @property
+    def name(self) -> str:
+        return "count"
+
+    @property
+    def identity(self) -> str:
+        return f"count {self.unit} {self.least} {self.most} {self.pattern!r} {self._given}"
+
+    @property
+    def wish(self) -> str:
+        bounds = [f"at least {self.least}"] * bool(self.least) + [f"at most {self.most}"] * (self.most is not None)
+        amount = f"exactly {self.most}" if self.least == self.most else " and ".join(bounds) or "any number of"
+        return f"{amount} {self._things}"
+
+    @property
+    def least_tokens(self) -> int:
+        return self.least * (
+            2 if self.unit in ("sentences", "lines", "paragraphs", "bullets") else self.unit == "words"
+        )
+
+    def violation(self, candidate: Candidate, /) -> Violation | None:
+        text = candidate.text
+        if self.most is not None and len(text) > self.most:
+            start, end = next(islice(self._spans(text), self.most, None), (0, 0))
+            if end and (candidate.finished or not self._pattern or end < len(text)):  # Or it may yet stop matching.
+                return self._excess(start)
+        if candidate.finished and self.least and (count := self._count(text)) < self.least:
+            return Violation(len(text), reason=f"it has {count} {self._things}, and needs {self.least - count} more")
+        return None
+
+    def debts(self, candidate: Candidate, /) -> Sequence[Debt]:
+        text, debt = candidate.text, self._debt
+        count = self._count(text)
+        if count >= self.least:
+            return []
+        if debt.fits and count >= _COMES_BY_ITSELF * self.least:
+            debt = Debt(place=Place.MORE, tokens=1 + len(text) // 4 // count)
+        if self.unit == "bullets" and count and self._given[0] is None:
+            debt = replace(debt, opener="\n" + text[next(self._spans(text))[0] :].lstrip()[0])
+        return [replace(debt, count=self.least - count)]
+
+    def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
+        is_full = (
+            failed and self.unit == "matches" and self.most is not None and self._count(candidate.text) >= self.most
+        )
+        return Hints(avoid=self._lone_characters if is_full else "")
+
+    @property
+    def _things(self) -> str:
+        return f"matches of {self.pattern!r:.60}" if self.unit == "matches" else self.unit
+
+    def _excess(self, start: int) -> Violation:
+        reason = f"it has more than {self.most} {self._things}"
+        if self.unit in ("matches", "bullets"):
+            return Wording(start, reason=reason, words="")
+        return Overdue(start, reason=reason, debts=(Debt(place=Place.AFTER_A_SENTENCE, end=start, ends_the_text=True),))
+
+    def _count(self, text: str) -> int:
+        return sum(1 for _ in self._spans(text))
+
+    def _spans(self, text: str) -> Spans:
+        if self._pattern is None:
+            yield from UNITS[self.unit](text)
+            return
+        with in_time():
+            yield from (found.span() for found in self._pattern.finditer(text, timeout=MATCH_SECONDS) if found[0])
+
+    def _first_debt(self, opener: str | None, closer: str | None) -> Debt:
+        if not isinstance(opener, str | None) or not isinstance(closer, str | None):
+            raise InputError("an opener or a closer is a text; pass one.")
+        if self.unit in _DEBTS and not opener:
+            return _DEBTS[self.unit]
+        start, end = fixed_ends(self.pattern or "")
+        opener, closer = opener or start, end if closer is None else closer
+        if not opener or (opener[0] == " " and len(opener + closer) <= 2):  # One letter or mark opens nothing.
+            return Debt(place=Place.WORD, fits=self._count, tokens=_TOKENS_FOR_A_MATCH[Place.WORD])
+        return Debt(place=place_of(opener), opener=opener, closer=closer, tokens=_TOKENS_FOR_A_MATCH[place_of(opener)])
+
+    @functools.cached_property
+    def _lone_characters(self) -> str:
+        return lone_characters(self._pattern) if self._pattern else ""
+
+
+def checked_unit(unit: object, known: Sequence[str]) -> str:
+    """In any case, and singular or plural."""
+    name = str(unit).strip().lower()
+    name = next((each for each in known if each in (name + "s", name + "es")), name)
+    require_choice("unit", name, known)
+    return name

@@ -1,0 +1,47 @@
+"""Adds text of our own, or of the top list's, to a prefix."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from blackbox_mcts.provider import Step, Token, TopTokens, by_likelihood
+from blackbox_mcts.search.model import Model
+from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.search.rules import Rules
+
+REST_OF_A_WORD = -0.5  # In nats, for each token after the first.
+
+_LEAST_ENDING = -7.0
+_TOKENS_FOR_AN_ENDING = 64  # How far back one is looked for.
+
+
+def offered_endings(rules: Rules, prefix: Prefix, floor: int) -> Iterator[Prefix]:
+    """Shorter texts that meet the constraints with a token that the model offered, longest first."""
+    for each in back_to(prefix, max(floor, prefix.size - _TOKENS_FOR_AN_ENDING)):
+        top, stem = each.step.top, each.parent
+        for token, logprob in by_likelihood(top.logprobs) if top else ():
+            longer = stem and logprob > _LEAST_ENDING and rules.extend(stem, Step(token, logprob=logprob, top=top))
+            if longer and rules.are_met(longer):
+                yield longer
+
+
+async def spelt(model: Model, text: str, top: TopTokens | None) -> list[Step]:
+    """The steps that write `text`. The first has a value if `top` offers it."""
+    first, *rest = await model.spell(text)
+    listed = {token.data: (token, logprob) for token, logprob in top.logprobs.items()} if top else {}
+    token, logprob = listed.get(text.encode()) or listed.get(first.data) or (first, None)
+    others: list[Token] = [] if token.data == text.encode() else rest
+    return [Step(token, logprob=logprob, top=top), *map(Step, others)]
+
+
+def forced(rules: Rules, prefix: Prefix, steps: list[Step], guess: float) -> Prefix | None:
+    """`prefix` with as many of `steps` as fit, or None if they break a rule."""
+    longer: Prefix | None = prefix
+    for step in steps:
+        if longer and not longer.finish:
+            longer = rules.extend(longer, step, guess=guess, forced=step.logprob is None)
+        guess = REST_OF_A_WORD
+    return longer
+
+
+def back_to(prefix: Prefix, floor: int) -> Iterator[Prefix]:
+    return takewhile(lambda each: each.size > max(floor, prefix.skipped), prefix.lineage())
