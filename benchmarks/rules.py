@@ -18,6 +18,7 @@ from blackbox_mcts import InputError, agenerate, parse_rules
 from rows import Rows, for_each, read_jsonl
 
 REPORTED = 100
+TEMPERATURE = 0.7  # At 0, a model this small loops in many replies, with or without rules.
 LANGUAGE = "language:response_language"
 WORDS_OF_AN_ANSWER = 15  # After a repeated request.
 
@@ -40,17 +41,17 @@ def count(relation, number, unit="matches", *, wide=None, **fields):
     return rule("count", unit=unit, at_most=number - 1, **fields | ({"pattern": WIDE[wide]} if wide else {}))
 
 
-def parts(separator, number):
+def parts(separator, number, after):
     mark = re.escape(separator)
     return [
-        count("at least", number - 1, pattern=rf"\w[^\w*]*\**[^\w*]*{mark}(?=\W*\w)", opener=f"\n\n{separator}\n\n"),
+        count("at least", number - 1, pattern=rf"\w[^\w*]*\**[^\w*]*{mark}(?=\W*\w)", opener=f"\n\n{separator}{after}"),
         count("less than", number, pattern=mark),
         rule("forbid", pattern=rf"{mark}\s*{mark}"),
     ]
 
 
 def nth_paragraph(first_word, num_paragraphs, nth_paragraph):
-    start = [rule("starts_with", text=first_word), rule("forbid", pattern=r"""\A\w+\K[^\w\s.,?!'"]""")]
+    start = [rule("starts_with", text=first_word.capitalize()), rule("forbid", pattern=r"""\A\w+\K[^\w\s.,?!'"]""")]
     return [
         rule("count", unit="paragraphs", exactly=num_paragraphs),
         rule("forbid", pattern=r"\n[ \t]+\n|\n{4}|\A\n|\n\n[^\w\n]+\n\n"),
@@ -60,7 +61,7 @@ def nth_paragraph(first_word, num_paragraphs, nth_paragraph):
 
 def postscript(postscript_marker):
     marker = re.escape(postscript_marker).replace(r"\.", r"\.\s?")
-    return [count("at least", 1, pattern=rf"(?i){marker}.*\w", opener=f"\n\n{postscript_marker}")]
+    return [count("at least", 1, pattern=rf"(?i){marker}\W*\w", opener=f"\n\n{postscript_marker}")]
 
 
 def repeat_prompt(prompt_to_repeat):
@@ -84,7 +85,7 @@ KINDS = {
     ],
     "number_words": lambda relation, num_words: [count(relation, num_words, "words", wide="words")],
     "number_sentences": lambda relation, num_sentences: [count(relation, num_sentences, "sentences", wide="sentences")],
-    "number_paragraphs": lambda num_paragraphs: parts("***", num_paragraphs),
+    "number_paragraphs": lambda num_paragraphs: parts("***", num_paragraphs, "\n\n"),
     "nth_paragraph_first_word": nth_paragraph,
     "number_placeholders": lambda num_placeholders: [count("at least", num_placeholders, pattern=r"\[.+?\]")],
     "postscript": postscript,
@@ -99,9 +100,9 @@ KINDS = {
         count("at least", num_highlights, pattern=r"(\*\*?)\w[^\n*]*\1", opener=" *", closer="*")
     ],
     "multiple_sections": sections,
-    "json_format": lambda: [rule("json_schema", schema={"type": ["object", "array"]})],
+    "json_format": lambda: [rule("json_schema", schema={"type": "object"})],
     "title": lambda: [count("at least", 1, pattern=r"<<[^\n]*\w[^\n]*>>", opener="<<", closer=">>\n\n")],
-    "two_responses": lambda: parts("******", 2),
+    "two_responses": lambda: parts("******", 2, ""),  # The first is whole before the second begins.
     "repeat_prompt": repeat_prompt,
     "end_checker": lambda end_phrase: [rule("ends_with", text=end_phrase)],
     "quotation": lambda: [rule("starts_with", text='"'), rule("ends_with", text='"')],
@@ -153,7 +154,7 @@ async def main():
 
     async def answer(row):
         case, rules = cases[row], rules_of(cases[row])
-        options = {"max_tokens": max_tokens_for(rules), "temperature": 0, "seed": row}
+        options = {"max_tokens": max_tokens_for(rules), "temperature": TEMPERATURE, "seed": row}
         try:
             result, refusal = await agenerate(prompt_of(case), model, parse_rules(rules), **options), None
         except InputError as error:  # The row's own rules contradict each other.

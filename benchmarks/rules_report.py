@@ -19,7 +19,7 @@ from blackbox_adapters.local.fluency import Fluency
 from blackbox_mcts import agenerate
 from rewinding import LOSS_MODEL
 from rows import RESULTS, Rows, for_each, read_jsonl, table
-from rules import max_tokens_for, prompt_of, rules_of
+from rules import TEMPERATURE, max_tokens_for, prompt_of, rules_of
 
 COSTS = ("requests", "generated_tokens", "billed_tokens")
 METHODS = ("ask once", "retry", "mcts")
@@ -47,8 +47,8 @@ async def baselines(model, case, ours):
     """Retrying stops at a pass, or once it has spent as much as the search did on this row."""
     row, costs, results = ours["row"], dict.fromkeys(COSTS, 0), []
     while not results or (costs["billed_tokens"] < ours["usage"]["billed_tokens"] and not all(results[-1]["follows"])):
-        options = {"max_tokens": max_tokens_for(rules_of(case)), "temperature": 0.7 * bool(results)}
-        result = await agenerate(prompt_of(case), model, seed=1000 * row + len(results), **options)
+        options = {"max_tokens": max_tokens_for(rules_of(case)), "temperature": TEMPERATURE}
+        result = await agenerate(prompt_of(case), model, seed=row + 1000 * len(results), **options)
         costs = {name: costs[name] + getattr(result.usage, name) for name in COSTS}
         results.append(record(case, row, "retry", result.text, costs))
     return [results[0] | {"method": "ask once"}, results[-1]]

@@ -196,6 +196,12 @@ def test_a_keyword_goes_where_the_model_offered_it():
     assert (result.text, result.forced) == ("We had some cake and then left.", [])
 
 
+@pytest.mark.parametrize("hidden", ["-trigger", "y"])
+def test_a_keyword_is_not_hidden_inside_another_word(hidden):
+    replies = {("A", " nice", " day"): 0.99, ("A", " hair", hidden): 0.009, ("A", " hair", " cut"): 0.001}
+    assert generate(chat(), Says(replies), Keywords(["hair"]), temperature=0).text == "A hair cut"
+
+
 def test_under_lower_case_the_models_own_word_is_recased():
     result = generate(
         chat(), Says({"Once more.": 0.9, "once more.": 1e-9, "* * *": 0.1}), Forbid("[A-Z]"), temperature=0

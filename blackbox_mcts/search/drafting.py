@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 
+from blackbox_mcts.constraints.debt import Place
 from blackbox_mcts.errors import ProviderError
 from blackbox_mcts.provider import Hints, Step, by_likelihood
 from blackbox_mcts.runtime.seeds import derive_seed
@@ -18,7 +19,6 @@ from blackbox_mcts.search.rewinding import Rewinder
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.trace import Trace
 from blackbox_mcts.text.opening import THINK, thoughts_in
-from blackbox_mcts.text.words import is_inside_a_word
 
 WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
 TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
@@ -27,8 +27,8 @@ TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them
 _FRUITLESS_REWINDS = 48
 _FRUITLESS_REPLIES = 8
 _TEMPERATURE_FOR_ANOTHER_TEXT = 0.7  # A greedy draft would only say the same again.
-_TEMPERATURE_AFTER_A_PLACE = 0.3  # After words that it did not choose, a model is less sure, and strays more.
-_COST_OF_A_COMPOUND = 12.0  # In nats. A model hides a word that does not fit behind a hyphen: "hair-triggerly".
+_TEMPERATURE_AFTER_A_WORD = 0.3  # After a word that it did not choose, a model is less sure, and strays more.
+_LONGEST_COOL_DRAFT = 32  # Tokens. A longer one would begin to repeat itself.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,12 +127,14 @@ class Drafter:
         hints = self._rules.hints(prefix, failed=self._failed, may_think=self._may_think)
         earlier = self._drafts[prefix.digest, hints]
         self._drafts[prefix.digest, hints] += 1
-        style = self._style(prefix, is_a_retry=earlier > 0, is_placed=pace is not None)
         seed = derive_seed(brief.seed, prefix.digest, *[earlier] * bool(earlier))
         length = self._rules.room(prefix) - (self._rules.max_tokens - until)
         if self._has_thought and not self._model.abilities.continues:  # One request must hold thoughts and answer.
             length += self._rules.max_thinking_tokens
         listed = bool(self._rules.constraints or brief.keep_going or brief.taken or brief.avoids_repeats)
+        has_a_word = pace is not None and pace.debt.place is Place.WORD and not self._rules.formats
+        style = self._style(prefix, is_a_retry=earlier > 0, is_cool=has_a_word and length <= _LONGEST_COOL_DRAFT)
+        breaks_loops = has_a_word if brief.avoids_repeats is None else brief.avoids_repeats
         self._spent += self._model.price(prefix.size, 0)
         self._advance_lead(prefix)
         steps = self._model.stream(prefix, style.sampling(1, max(1, length), seed), hints, listed=listed, row=brief.row)
@@ -147,7 +149,8 @@ class Drafter:
                     return outcome
                 if pace and not outcome.finish and (behind := pace.fault(self._rules, outcome)):
                     return behind
-                prefix = self._repeats.way_on(out_of_a_loop(self._rules, outcome) if brief.avoids_repeats else outcome)
+                prefix = pace.way_on(self._rules, outcome) if pace else outcome
+                prefix = self._repeats.way_on(out_of_a_loop(self._rules, prefix) if breaks_loops else prefix)
                 self._has_thought |= bool(prefix.skipped) and not prefix.is_answering
                 if prefix.finish or prefix is not outcome:
                     break
@@ -160,11 +163,11 @@ class Drafter:
         )
         return await self._request(start, until) if is_hinted_wrongly else prefix
 
-    def _style(self, prefix: Prefix, *, is_a_retry: bool, is_placed: bool) -> Style:
+    def _style(self, prefix: Prefix, *, is_a_retry: bool, is_cool: bool) -> Style:
         own = self._brief.style.temperature
         if self._repeats.has_repeated(prefix) or (is_a_retry and not own):
             return replace(self._brief.style, temperature=max(own, _TEMPERATURE_FOR_ANOTHER_TEXT))
-        return replace(self._brief.style, temperature=min(own, _TEMPERATURE_AFTER_A_PLACE) if is_placed else own)
+        return replace(self._brief.style, temperature=min(own, _TEMPERATURE_AFTER_A_WORD) if is_cool else own)
 
     def _lost(self, prefix: Prefix) -> Prefix | Fault:
         """No token came after `prefix`."""
@@ -215,10 +218,9 @@ class Drafter:
 
 
 def _promise(probed: tuple[Prefix, Prefix | Fault]) -> float:
-    way, outcome = probed
+    _, outcome = probed
     draft = outcome.prefix if isinstance(outcome, Fault) else outcome
-    is_joined = draft.text[way.characters :][:1] == "-" or is_inside_a_word(draft.text, way.characters)
-    return draft.logprob - TYPICAL_LOGPROB * draft.size - _COST_OF_A_COMPOUND * is_joined
+    return draft.logprob - TYPICAL_LOGPROB * draft.size
 
 
 def _was_kept_from_thinking(first: Step) -> bool:

@@ -17,8 +17,9 @@ _UNLISTED = -7.0  # For a mark, or the start of a line.
 _AWKWARD = -3.0  # For a break where the model had none, or none as deep.
 _IN_MID_PARAGRAPH = -1.0
 _SAID_IT = 1.0  # The model wrote the closing words itself, and went on.
-_AFTER_A_LEAD = -7.5
-_LEADS = " to", " the", " a"
+_AFTER_A_LEAD = -7.5  # For our word, after one of `_LEADS`.
+
+_LEADS = " to", " the", " a"  # Most English verbs and nouns can follow one.
 _LEAST_GAP = 24  # Characters, from the start of an opener to the same again.
 _SHORTEST_WORD = 4  # Letters. A shorter word is seldom worth stressing, and seldom ends a phrase.
 
@@ -86,7 +87,8 @@ class Points:
             yield from [Offer(body, _UNLISTED, is_a_guess=True)] * (body[-1:] not in ("", "\n"))
         elif had or token.token.eos or at in self._sentence_ends:
             text = "\n" * max(0, wanted - had) + body
-            is_awkward = (had < wanted and not token.token.eos) or (wanted > 1 and before.rstrip()[-1] == ":")
+            is_whole = len(before.rstrip()) in self._sentence_ends  # Not a heading, or a line that leads up to more.
+            is_awkward = (had < wanted and not token.token.eos) or (wanted > 1 and not is_whole)
             fit = _UNLISTED + _AWKWARD * is_awkward
             yield from [Offer(text, fit, is_a_guess=had >= wanted and len(body) <= 2)] * bool(text)
 

@@ -4,12 +4,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from blackbox_mcts.constraints.debt import Debt, Overdue, Place
+from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.placing import Placement, outstanding, placements, shares
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repetition import start_of_a_repeat
+from blackbox_mcts.search.repetition import start_of_a_loop
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.text.units import has_words
+from blackbox_mcts.text.words import is_inside_a_word
 
 _TOKENS_TO_CLOSE = 10
 
@@ -22,6 +24,25 @@ class Pace:
     debt: Debt
     owed: int  # Before it.
     allowed: Mapping[int, int]  # How much may still be owed, at these sizes.
+
+    def way_on(self, rules: Rules, prefix: Prefix) -> Prefix:
+        """`prefix`, unless it makes our word part of another, as a model does where it does not fit: `hair-trigger`."""
+
+        def is_joined(longer: Prefix) -> bool:
+            is_lost = (
+                is_inside_a_word(longer.text, self.start.characters) and outstanding(rules.debts(longer)) >= self.owed
+            )
+            return is_lost or longer.piece.startswith("-")
+
+        is_a_word = self.debt.place is Place.WORD and self.debt.opener[-1:].isalnum() and not self.debt.closer
+        if not (is_a_word and prefix.size == self.start.size + 1 and prefix.step.top and is_joined(prefix)):
+            return prefix
+        top = prefix.step.top
+        others = (
+            rules.extend(self.start, Step(token, logprob=value, top=top))
+            for token, value in by_likelihood(top.logprobs)
+        )
+        return next((each for each in others if each and each.piece and not is_joined(each)), prefix)
 
     def fault(self, rules: Rules, prefix: Prefix) -> Fault | None:
         if prefix.size not in self.allowed or outstanding(rules.debts(prefix)) <= self.allowed[prefix.size]:
@@ -46,6 +67,8 @@ class Pacer:
         """Starts of the draft, each with something owed after it. With none, the text had better just go on."""
         draft = self._without_a_loop(fault.prefix, floor)
         debts = self._rules.debts(draft)
+        if draft is not fault.prefix and self._is_too_short(draft):
+            return [replace(draft, finish=None)]
         if draft.finish:
             self._length = self._expected_length(draft, debts)
         for group in self._by_urgency(fault, draft, debts):
@@ -105,6 +128,10 @@ class Pacer:
 
     def _without_a_loop(self, draft: Prefix, floor: int) -> Prefix:
         """A draft that ran out of tokens by repeating itself has nothing to offer after that."""
-        start = start_of_a_repeat(draft.text) if draft.finish == "length" else None
+        start = start_of_a_loop(draft.text) if draft.finish == "length" else None
         last = draft if start is None else draft.token_at(start)
-        return replace(last, finish=draft.finish) if last is not draft and last.size > floor else draft
+        is_enough = last.size > floor and (self._is_too_short(draft) or not self._is_too_short(last))
+        return replace(last, finish=draft.finish) if last is not draft and is_enough else draft
+
+    def _is_too_short(self, prefix: Prefix) -> bool:
+        return any(debt.place is Place.MORE for debt in self._rules.debts(prefix))

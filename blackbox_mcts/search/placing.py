@@ -37,7 +37,7 @@ def outstanding(debts: Sequence[Debt]) -> int:
 
 def shares(debts: Sequence[Debt]) -> int:
     """The stretches of text that they take. A break is no content, so another stretch follows the last."""
-    return max(1, outstanding(debts) + any(debt.place is Place.LINE and debt.opener.isspace() for debt in debts))
+    return max(1, outstanding(debts) + any(debt.place is Place.LINE and debt.opener[-1] == "\n" for debt in debts))
 
 
 async def placements(

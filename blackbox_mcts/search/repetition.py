@@ -67,10 +67,11 @@ def _ends_in_a_loop(prefix: Prefix) -> bool:
     return any(character.isalpha() for phrase in twice for character in "".join(phrase))
 
 
-def start_of_a_repeat(text: str) -> int | None:
+def start_of_a_loop(text: str) -> int | None:
+    """Where a text that ends in a repeat first repeats itself."""
     seen: set[str] = set()
-    for start in range(len(text) - _REPEAT):
-        if (stretch := text[start : start + _REPEAT]) in seen and has_words(stretch):
+    for start in range(len(text) - _REPEAT) if text.count(text[-_REPEAT:]) > 1 else ():
+        if (stretch := text[start : start + _REPEAT]) in seen:
             return start
         seen.add(stretch)
     return None
