@@ -46,6 +46,7 @@ class Systems:
     async def instructor(self, messages, text):
         """With the server's grammar, which is its best mode here."""
         import instructor
+        from instructor.core import InstructorError
 
         kinds = {"name": str, "near": str | None}
         fields = {
@@ -53,7 +54,7 @@ class Systems:
         }
         client, replies, value = instructor.from_openai(self._client(), mode=instructor.Mode.JSON_SCHEMA), [], None
         client.on("completion:response", lambda reply: replies.append(reply.model_copy(deep=True)))
-        with contextlib.suppress(instructor.core.InstructorError):
+        with contextlib.suppress(InstructorError):
             facts = await client.create(**self._call(messages), response_model=pydantic.create_model("Facts", **fields))
             value = facts.model_dump()
         return {"value": value} | bill_of(replies)

@@ -64,6 +64,12 @@ def test_the_label_is_found_after_marks_thoughts_or_an_introduction(reply):
     assert (result.text, result.usage.requests, result.probabilities["billing"]) == ("billing", 1, pytest.approx(0.7))
 
 
+def test_the_answer_after_an_introduction_outweighs_a_label_that_few_replies_start_with():
+    model = Says({"It is shipping.": 0.6, "It is billing.": 0.1, ("billing",): 0.3})
+    result = generate(chat(), model, Choice(["billing", "shipping", "returns"]))
+    assert (result.value, result.usage.requests) == ("shipping", 1)
+
+
 def test_other_scorers_have_their_say():
     model = Says({("billing",): 0.7, ("shipping",): 0.3})
     assert generate(chat(), model, TEAMS * Ban(["billing"])).value == "shipping"

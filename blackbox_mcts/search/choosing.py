@@ -14,11 +14,11 @@ from blackbox_mcts.text.opening import is_thinking
 from blackbox_mcts.text.words import is_inside_a_word
 
 _DECORATION = " \n*_`\"'“‘([#"  # What a chat model puts before a label.
-_AN_ANSWER = 0.1  # With less of the probability on labels than this, the model is still introducing its answer.
+_AN_ANSWER = 0.5  # With less on labels, it is introducing its answer. The labels listed there are a poor guide.
 _LONGEST_INTRODUCTION = 48  # Tokens.
 _FURTHER_REQUESTS = 8
 _SPELLINGS = 4  # Of a label's first token, each of which may lie just below a top list.
-_SLACK = 0.01  # A share that is known to within this is not called bounded.
+_SLACK = 0.05  # A share that is known to within this is not called bounded.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Chooser:
         return Odds(ranked, bounded, texts) if self._has_lists else Odds(None, (), texts)
 
     async def _first_tally(self, root: Prefix) -> _Tally:
-        """Where the greedy reply first comes to its answer or, failing that, where it came nearest."""
+        """Where the greedy reply first names a label or most of the model does or, failing that, where most did."""
         tallies, prefix = list[tuple[float, _Tally]](), root
         async with contextlib.aclosing(self._greedy(root)) as steps:
             while not prefix.finish and prefix.length <= _LONGEST_INTRODUCTION:
@@ -89,8 +89,10 @@ class Chooser:
                 found = sum(tally.known.values()) + sum(
                     each.probability for each in tally.starts if each.prefix.text[tally.origin :].strip(_DECORATION)[1:]
                 )
+                if found >= _AN_ANSWER or self._choice.naming(prefix.text[tally.origin :].lstrip(_DECORATION)).label:
+                    return tally
                 tallies.append((found, tally))
-                if found >= _AN_ANSWER or prefix is before:
+                if prefix is before:
                     break
         return max(tallies, key=lambda pair: pair[0])[1]
 
