@@ -13,6 +13,7 @@ from blackbox_mcts.constraints.edges import EndsWith, StartsWith
 from blackbox_mcts.constraints.forbid import Forbid, LetterCase
 from blackbox_mcts.constraints.nth import Nth
 from blackbox_mcts.constraints.pattern import Regex
+from blackbox_mcts.constraints.per_sentence import per_sentence
 from blackbox_mcts.constraints.words import Ban, Keywords
 from blackbox_mcts.errors import BlackboxError, InputError, PrefixError, ProviderError, ScorerError
 from blackbox_mcts.generation import agenerate, astream, generate
@@ -20,12 +21,15 @@ from blackbox_mcts.method import Method
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.methods.ppl_mcts.method import PPLMCTS
 from blackbox_mcts.methods.rerank import Rerank, Sample
+from blackbox_mcts.methods.vote.method import Vote
 from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.result import Progress, Result, Usage, Verdict
 from blackbox_mcts.scorer import Candidate, Scorer, Violation
 from blackbox_mcts.scorers.function import checker, hard, when_finished
+from blackbox_mcts.scorers.judge import JudgeScorer
 from blackbox_mcts.scorers.length import Length
 from blackbox_mcts.search.context import SearchContext
+from blackbox_mcts.text.answers import boxed, last_number
 
 if TYPE_CHECKING:
     from blackbox_mcts.constraints.data import parse_rules
@@ -48,6 +52,7 @@ __all__ = [
     "GeDiProvider",
     "InputError",
     "JsonSchema",
+    "JudgeScorer",
     "Keywords",
     "Length",
     "LetterCase",
@@ -75,14 +80,18 @@ __all__ = [
     "Usage",
     "Verdict",
     "Violation",
+    "Vote",
     "agenerate",
     "agenerate_batch",
     "astream",
+    "boxed",
     "checker",
     "generate",
     "generate_batch",
     "hard",
+    "last_number",
     "parse_rules",
+    "per_sentence",
     "when_finished",
 ]
 

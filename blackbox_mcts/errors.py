@@ -4,6 +4,7 @@ BlackboxError
 ├── InputError          a setting, prompt, label or file is wrong
 ├── ScorerError         a scorer raised, or returned something that is no score
 ├── BudgetError         the next request would pass the budget; a search catches it and finishes its text
+├── CapReachedError     the same for a whole batch, whose row is then left for a later run
 └── ProviderError       the model cannot be loaded, reached or understood
     ├── PrefixError     it fails on this prefix; a search goes on with the others
     └── NoLogprobsError it gives no top lists; a rewind samples again instead
@@ -35,6 +36,10 @@ class BudgetError(BlackboxError):
     """The next request would pass the budget."""
 
 
+class CapReachedError(BlackboxError):
+    """The whole run's cap allows no more. The row is left for a later run, not finished in a hurry."""
+
+
 class ProviderError(BlackboxError):
     """The model cannot be loaded, reached or understood."""
 
@@ -52,7 +57,7 @@ def blaming(scorer: Any) -> Iterator[None]:
     """Whatever a user's scorer raises becomes an error that names it."""
     try:
         yield
-    except ScorerError:
+    except (ScorerError, BudgetError, CapReachedError):
         raise
     except Exception as error:
         remedy = "make it accept any text, even a cut one"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
@@ -25,10 +26,15 @@ class Usage:
     prompt_tokens: int  # Every resend counted.
     generated_tokens: int
     billed_tokens: float  # Generated tokens plus a quarter of the prompt tokens.
-    cost: float | None  # At the budget's prices, if it has any.
+    cost: float | None  # At the budget's prices, if it has any, with `scorer_cost`.
     round_trips: int  # The longest chain of requests that waited for one another.
     scored_texts: int
     seconds: float
+    scorer_calls: int = 0  # Texts given to scorers, other than hard constraints.
+    scorer_requests: int = 0  # A judge's calls to its model. They and their tokens are no part of the counts above.
+    scorer_prompt_tokens: int = 0
+    scorer_generated_tokens: int = 0
+    scorer_cost: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +60,20 @@ class Completion:
     reason: str | None = None  # Why a finished text is not satisfied.
     forced: list[tuple[int, int]] = field(default_factory=list, hash=False)  # Parts of `text` that we wrote.
     reasoning: str | None = None  # A thinking model's thoughts.
-    value: Any = field(default=None, hash=False)  # The parsed object, or the label.
+    value: Any = field(default=None, hash=False)  # The parsed object, the label, or a vote's answer.
     confidence: dict[str, float] | None = field(default=None, hash=False)  # For each JSON pointer.
 
     def _plain(self) -> dict[str, Any]:
-        value = self.value if isinstance(self.value, str | None) else json.loads(self.text)
         own = {each.name: getattr(self, each.name) for each in fields(Completion)}
-        return own | {"scores": list(map(asdict, self.scores)), "value": value}
+        return own | {"scores": list(map(asdict, self.scores)), "value": self._plain_value()}
+
+    def _plain_value(self) -> Any:
+        """A Pydantic object or a dataclass is given as the JSON that it came from."""
+        with contextlib.suppress(TypeError):
+            return json.loads(json.dumps(self.value))
+        with contextlib.suppress(ValueError):
+            return json.loads(self.text)
+        return str(self.value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,13 +85,15 @@ class Result(Completion):
     method: str
     alternatives: tuple[Completion, ...]
     usage: Usage
-    probabilities: dict[str, float] | None = field(default=None, hash=False)  # Each label's share, greatest first.
+    probabilities: dict[Any, float] | None = field(default=None, hash=False)  # By label or answer, greatest first.
     bounded: tuple[str, ...] = ()  # The labels whose share the top lists only bound.
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         whole = {"prompt": self.prompt} | vars(self) | self._plain()
         whole |= {"alternatives": [each._plain() for each in self.alternatives], "usage": asdict(self.usage)}
+        if shares := self.probabilities:
+            whole["probabilities"] = {str(answer): share for answer, share in shares.items()}
         plain: dict[str, Any] = json.loads(json.dumps(whole))
         return plain
 

@@ -6,26 +6,28 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
+from blackbox_mcts.billing.billed import abilities_of, billed
 from blackbox_mcts.billing.budget import Bill
-from blackbox_mcts.billing.cache import Cached
 from blackbox_mcts.billing.meter import Account, Meter
-from blackbox_mcts.billing.metered import Metered
 from blackbox_mcts.constraints.base import as_constraint
 from blackbox_mcts.constraints.conflicts import require_compatible, require_room
+from blackbox_mcts.constraints.per_sentence import PerSentence
 from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, describe
 from blackbox_mcts.job import Job, checked_prompt, checked_provider
 from blackbox_mcts.method import Method, Unstated
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.methods.rerank import Rerank
+from blackbox_mcts.methods.vote.method import Vote
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
 from blackbox_mcts.result import Progress, Result, Usage
 from blackbox_mcts.runtime.seeds import derive_seed
-from blackbox_mcts.scorer import ScorerLike, is_hard, terms_of
+from blackbox_mcts.scorer import ScorerLike, is_hard, step_of, terms_of
 from blackbox_mcts.search.completion import completion_of
 from blackbox_mcts.search.context import SearchContext
+from blackbox_mcts.search.memo import Purse
 from blackbox_mcts.search.model import Model, Style
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.rating import Rater, Rating
+from blackbox_mcts.search.rating import Rater, Rating, is_soft
 from blackbox_mcts.search.rules import Rules
 from blackbox_mcts.search.standing import Standing
 from blackbox_mcts.search.trace import NoTrace, Trace
@@ -55,7 +57,8 @@ class Run:
         self._terms = terms_of(scorer)
         require_compatible([scorer for scorer, _ in self._terms])
         self._constraints = [as_constraint(scorer) for scorer, _ in self._terms if is_hard(scorer)]
-        self._has_soft_scorers = len(self._constraints) < len(self._terms)
+        self._soft_scorers = [scorer for scorer, _ in self._terms if is_soft(scorer)]
+        self._has_soft_scorers = bool(self._soft_scorers)
         self._job = job
         self._on_progress = on_progress
         self._seed = secrets.randbits(31) if job.seed is None else job.seed
@@ -103,10 +106,7 @@ class Run:
         return not deadline.expired()
 
     async def _abilities(self) -> Capabilities:
-        abilities, own = await self._provider.capabilities(self._meter), type(self._provider)
-        if abilities.samples is None:
-            samples = own.sample is not LogitProvider.sample or own.stream is not LogitProvider.stream
-            abilities = replace(abilities, samples=samples)
+        abilities = await abilities_of(self._provider, self._meter)
         if not isinstance(self._prompt, str) and not abilities.continues_chat:
             abilities = replace(abilities, continues=False)
         return abilities
@@ -124,7 +124,7 @@ class Run:
         encoded = await self._provider.encode_prompt(sent)
         query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, meter=self._meter)
         is_open_ended = not isinstance(prompt, str) or any(each.has_an_end for each in self._constraints)
-        max_tokens = job.length_limit(runs_to_its_end=is_open_ended and not self._has_soft_scorers)
+        max_tokens = job.length_limit(runs_to_its_end=is_open_ended and not self._steers_words())
         require_room(self._constraints, max_tokens)
         room = self._room(query, abilities, max_tokens)
         self._rules = Rules(
@@ -138,17 +138,23 @@ class Run:
             max_sentences=job.max_sentences,
             stops=job.stops,
             constraints=self._constraints,
+            reviews_sentences=any(isinstance(scorer, PerSentence) for scorer, _ in self._terms),
         )
-        billed = self._provider if abilities.charges_meter else Metered(self._provider)
-        if job.cache is not None:
-            billed = Cached(billed, abilities.identity, job.cache)
-        self._model = Model(billed, self._provider, abilities, query)
-        self._rater = Rater(self._terms, self._rules, job.min_score, self._trace)
+        self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
+        purse = Purse(meter=self._meter, cache=job.cache, on_refusal=self._model.exhaust)
+        self._rater = Rater(self._terms, self._rules, job.min_score, self._trace, purse)
         # Some chat templates open the thoughts themselves.
         is_thinking = b"".join(token.data for token in (encoded or ())[-8:]).rstrip().endswith(THINK.encode())
         self._root = Prefix(opening=THINK * is_thinking)
         streams = job.n == 1 and self._method.drafts_once(has_soft_scorers=self._has_soft_scorers)
         self._standing = Standing(self._root, self._publish, streams=streams)
+
+    def _steers_words(self) -> bool:
+        """Whether soft scorers make for a wide search, which suits a short text."""
+        method = self._method
+        if isinstance(method, Vote) or (isinstance(method, MCTS) and method.step):
+            return False
+        return self._has_soft_scorers and not any(map(step_of, self._soft_scorers))
 
     def _suited_to(self, abilities: Capabilities) -> Method:
         method = self._method
@@ -159,7 +165,7 @@ class Run:
                 f"this endpoint cannot continue a prefix, which {method.name} needs; "
                 "leave the method out, or use rerank with sampled proposals or a completions endpoint."
             )
-        return Rerank(temperature=method.temperature, top_p=method.top_p) if self._has_soft_scorers else method
+        return Rerank(temperature=method.temperature, top_p=method.top_p) if self._steers_words() else method
 
     def _room(self, query: Query, abilities: Capabilities, max_tokens: int) -> int:
         if abilities.context is None or query.prompt_tokens is None:
@@ -234,7 +240,7 @@ class Run:
         model.resume()
         endings = [lead]
         if not lead.finish and not self._standing.streams and (model.abilities.continues or not lead.size):
-            n = context.affordable_samples(lead, _ENDINGS if self._has_soft_scorers else 1)
+            n = context.affordable_samples(lead, _ENDINGS if self._steers_words() else 1)
             endings = (await context.sample(lead, n) if n > 1 else []) or [await context.draft(lead)]
         if finished := [each for each in endings if each.finish]:
             return max(await self._rater.rate(finished), key=lambda rating: (rating.standing, rating.log_value(1)))
@@ -261,7 +267,8 @@ class Run:
 
     def _report(self) -> Result:
         best, *others = (completion_of(rating, self._rules) for rating in self._chosen or [self._standing.lead])
-        spent, odds = self._meter.spent, self._standing.odds
+        theirs, odds = self._meter.spent_by_scorers, self._standing.odds
+        spent = replace(self._meter.spent, scorer_requests=theirs.requests, scorer_cost=theirs.scorer_cost)
         usage = Usage(
             **vars(spent),
             billed_tokens=spent.billed_tokens,
@@ -269,6 +276,9 @@ class Run:
             round_trips=self._meter.round_trips,
             scored_texts=self._rater.scored_texts,
             seconds=round(self._meter.seconds, 3),
+            scorer_calls=self._meter.scorer_calls,
+            scorer_prompt_tokens=theirs.prompt_tokens,
+            scorer_generated_tokens=theirs.generated_tokens,
         )
         return Result(
             **vars(best),

@@ -8,8 +8,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from os import PathLike
 from typing import Any
 
+from blackbox_mcts.billing.meter import Meter
 from blackbox_mcts.errors import InputError, ScorerError, blaming, require_between
 from blackbox_mcts.result import Verdict
 from blackbox_mcts.runtime.batching import Batcher
@@ -29,6 +31,8 @@ class Candidate:
     tokens_left: int | None = None
     conversation: str = field(default="", compare=False, repr=False)  # For chat, the text of every message.
     settled: int = field(default=0, compare=False, repr=False)  # No violation starts before this offset.
+    meter: Meter | None = field(default=None, compare=False, repr=False)  # For a scorer that asks a model itself.
+    cache: str | PathLike[str] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Violation:
 
 class Scorer(Closeable, ABC):
     """Write `score`. Combine scorers with `a * b`, `a ** weight` and `~a`."""
+
+    # A slow scorer names a step: "sentence", "line", "reply" or a delimiter. It is given whole steps only.
+    asked_after: str | None = None
+    price_per_text: float = 0.0  # In the budget's money. With a price, the step is a sentence unless it is named.
 
     @abstractmethod
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
@@ -117,6 +125,8 @@ class Product(Scorer):
         for _, weight in terms:
             require_between("a scorer's weight", weight, 1e-6)
         self.terms = terms
+        self.asked_after = next(filter(None, (step_of(scorer) for scorer, _ in terms)), None)
+        self.price_per_text = sum(scorer.price_per_text for scorer, _ in terms)
 
     @property
     def name(self) -> str:
@@ -154,6 +164,7 @@ class Complement(Scorer):
         if is_hard(scorer):
             raise TypeError(f"~ cannot negate the hard constraint {scorer.name}; write the opposite with hard().")
         self._scorer = scorer
+        self.asked_after, self.price_per_text = scorer.asked_after, scorer.price_per_text
 
     @property
     def name(self) -> str:
@@ -214,6 +225,19 @@ def weighted_product(scores: Iterable[tuple[float | None, float]]) -> float | No
     """The product of `score ** weight` over the scorers that have an opinion; None if none has."""
     factors = [score**weight for score, weight in scores if score is not None]
     return math.prod(factors) if factors else None
+
+
+def step_of(scorer: Scorer) -> str | None:
+    """None for a scorer that is cheap enough to be asked about any text."""
+    require_between(f"the price_per_text of {scorer.name}", scorer.price_per_text, 0)
+    if scorer.asked_after is not None:
+        require_step(f"the asked_after of {scorer.name}", scorer.asked_after)
+    return scorer.asked_after or ("sentence" if scorer.price_per_text else None)
+
+
+def require_step(name: str, step: object) -> None:
+    if not isinstance(step, str) or not step or step in ("sentences", "lines", "word", "paragraph"):
+        raise InputError(f"{name} is {step!r}; pass sentence, line, reply, or the text that ends a step.")
 
 
 def is_hard(scorer: Scorer) -> bool:

@@ -69,18 +69,18 @@ def pieces(text):
 class Says(LogitProvider):
     """Says one of `replies`, by their weights. A reply is a text, or a tuple of tokens. Anything else ends at once."""
 
-    def __init__(self, replies, *, streams=True):
+    def __init__(self, replies, *, streams=True, continues=True, jitter=0.0):
         replies = {replies: 1.0} if isinstance(replies, str | tuple) else replies
         self._next = {}
         for reply, weight in replies.items():
             tokens = pieces(reply) if isinstance(reply, str) else reply
             for at, token in enumerate([*tokens, ""]):
                 self._next.setdefault("".join(tokens[:at]), Counter())[token] += weight
-        self._streams = streams
+        self._streams, self._continues, self._jitter = streams, continues, jitter
         self.requests = []
 
     async def capabilities(self, meter):
-        return Capabilities(samples=self._streams, identity="says")
+        return Capabilities(samples=self._streams, continues=self._continues, identity="says")
 
     async def next_tokens(self, query):
         self.requests.append(query)
@@ -90,6 +90,8 @@ class Says(LogitProvider):
         self.requests.append(query)
         rng, tokens = random.Random(how.seed), list(query.tokens)
         for _ in range(how.length):
+            if self._jitter:
+                await asyncio.sleep(random.random() * self._jitter)
             top = self._top(tokens)
             ranked = by_likelihood(top.logprobs)
             token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]

@@ -15,6 +15,7 @@ import pytest
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "blackbox-mcts-tests"
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PACKAGES = {
     "llama": ["llama.cpp=*=cpu*"],
     "ollama": ["ollama=*=cpu*"],

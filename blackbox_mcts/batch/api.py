@@ -11,7 +11,8 @@ from typing import Any, Unpack
 
 from blackbox_mcts.batch.ledger import Ledger
 from blackbox_mcts.batch.output import Output, Record
-from blackbox_mcts.batch.rows import Rows, Source, prompt_in
+from blackbox_mcts.batch.prompting import Prompting
+from blackbox_mcts.batch.rows import Rows, Source
 from blackbox_mcts.batch.runner import BatchSummary, Runner
 from blackbox_mcts.batch.stored_settings import DEFAULTS_OF_FORMAT_1
 from blackbox_mcts.batch.table import Cells
@@ -23,13 +24,14 @@ from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, Job, checked_provider
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.provider import LogitProvider
 from blackbox_mcts.runtime.loop import run_blocking
-from blackbox_mcts.scorer import Product, ScorerLike, terms_of
+from blackbox_mcts.scorer import Product, ScorerLike, name_of, terms_of
 
 MOST_JOBS = 10_000
 
 
 class BatchOptions(Options, total=False):
     column: str
+    template: str | None
     row_scorer: Callable[[Mapping[str, Any]], ScorerLike | None] | None
     jobs: int
     total_budget: Budget | None
@@ -49,6 +51,7 @@ def generate_batch(
         rows: A CSV, TSV, JSONL or text file, or any iterable of prompts or of dictionaries.
         out: A JSONL file.
         column: Where a row has its prompt, as a text or as chat messages ("prompt").
+        template: In place of `column`: a prompt with `{name}` where the row's cell of that name goes.
         row_scorer: From a row to a scorer of its own, which is multiplied with `scorer`. It is called twice a row.
         jobs: Rows at once (16).
         total_budget: A cap on the requests and the cost of all runs on `out`. `budget` is for each row.
@@ -68,6 +71,7 @@ async def agenerate_batch(
     """`generate_batch` on the caller's event loop."""
     column, row_scorer = options.pop("column", "prompt"), options.pop("row_scorer", None)
     jobs, total, on_row = options.pop("jobs", 16), options.pop("total_budget", None), options.pop("on_row", None)
+    prompting = Prompting(column, template := options.pop("template", None))
     require_count("jobs", jobs, most=MOST_JOBS)
     job = Job(**options)  # type: ignore[misc]  # Only generate's options are left.
     cap = _cap(total, job.budget)
@@ -75,18 +79,18 @@ async def agenerate_batch(
     def scorer_of(cells: Cells) -> Product:
         return Product([*terms_of(scorer), *terms_of(row_scorer(cells) if row_scorer else None)])
 
-    prompt_of = partial(prompt_in, column=column)
     checked_provider(provider)
-    with closing(Rows(rows, [column])) as table, closing(Output(Path(out), table.count)) as output:
+    with closing(Rows(rows, prompting)) as table, closing(Output(Path(out), table.count)) as output:
         if output.is_of_format_1:
             options["max_tokens"] = job.max_tokens or TOKENS_OF_A_CONTINUATION
             options["temperature"] = (
                 float((job.method or MCTS()).temperature) if job.temperature is None else job.temperature
             )
-        worker = Worker(provider=provider, prompt_of=prompt_of, scorer_of=scorer_of, options=options)
+        worker = Worker(provider=provider, prompt_of=prompting.prompt, scorer_of=scorer_of, options=options)
         scorers = hashlib.sha256()
         table.check(lambda cells: scorers.update(ascii(scorer_of(cells).identity).encode()))
         settings = {"input": table.digest, "column": column, "scorers": scorers.hexdigest()}
+        settings |= {"template": template} if template else {}
         seed = output.open(settings | settings_of(job, output) | {"provider": await worker.identity()}, job.seed)
         with closing(Ledger(output.ledger_file, cap)) as ledger:
             perform = partial(worker.perform, account=ledger)
@@ -121,12 +125,13 @@ def _changed(settings: Any) -> Record:
     if not dataclasses.is_dataclass(settings):  # A user's own method.
         return {name: value for name, value in vars(settings).items() if isinstance(value, str | float | int)}
     values = ((field, getattr(settings, field.name)) for field in dataclasses.fields(settings))
-    return {field.name: value for field, value in values if value != field.default}
+    changed = ((field.name, value) for field, value in values if value != field.default)
+    return {name: name_of(value) if callable(value) else value for name, value in changed}
 
 
 def _cap(total: Budget | None, each: Budget | None) -> Budget:
     if total is None:
         return Budget(price_in=each.price_in, price_out=each.price_out) if each else Budget()
-    if not isinstance(total, Budget) or total.max_seconds is not None:
+    if not isinstance(total, Budget) or (total.max_seconds, total.max_scorer_calls) != (None, None):
         raise InputError(f"total_budget is {total!r}; pass a Budget with max_requests or max_cost.")
     return total

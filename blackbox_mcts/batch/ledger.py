@@ -4,13 +4,9 @@ import json
 from pathlib import Path
 
 from blackbox_mcts.billing.budget import Bill, Budget
-from blackbox_mcts.errors import BlackboxError
+from blackbox_mcts.errors import BlackboxError, CapReachedError
 
 _RECORD_BYTES = 256
-
-
-class CapReachedError(BlackboxError):
-    """The whole run's cap allows no more. The row is left for a later run, not finished in a hurry."""
 
 
 class Ledger:

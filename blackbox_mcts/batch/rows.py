@@ -8,10 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from blackbox_mcts.batch.table import Cells, cell, numbered_rows, required_text
+from blackbox_mcts.batch.prompting import Prompting
+from blackbox_mcts.batch.table import Cells, numbered_rows
 from blackbox_mcts.errors import InputError, describe
-from blackbox_mcts.job import checked_prompt
-from blackbox_mcts.provider import Prompt
 
 Source = str | PathLike[str] | Iterable[str | Mapping[str, Any]]
 
@@ -19,13 +18,14 @@ Source = str | PathLike[str] | Iterable[str | Mapping[str, Any]]
 class Rows:
     """The copy is on disk: memory stays flat, and a file that is edited during the run cannot mix into it."""
 
-    def __init__(self, source: Source, columns: Sequence[str]) -> None:
-        """The first of `columns` holds the prompts."""
+    def __init__(self, source: Source, prompting: Prompting, columns: Sequence[str] = ()) -> None:
+        """`columns` are those that are needed besides the prompt's."""
+        columns = list(dict.fromkeys([*prompting.columns, *columns]))
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         self._name = f"line {{}} of {source}" if isinstance(source, str | PathLike) else "row {}"
         self.count, digest = 0, hashlib.sha256()
         for line, cells in _numbered(source, columns):
-            prompt_in(cells, columns[0], self._where(line))
+            prompting.prompt(cells, self._where(line))
             try:
                 written = json.dumps(cells, allow_nan=False)
             except (TypeError, ValueError) as error:
@@ -56,16 +56,6 @@ class Rows:
 
     def _where(self, line: int) -> str:
         return self._name.replace("{}", str(line), 1)
-
-
-def prompt_in(cells: Mapping[str, Any], column: str, where: str = "a row") -> Prompt:
-    """A text, or chat messages."""
-    messages = cell(cells, column)
-    prompt = messages if isinstance(messages, list) else required_text(cells, column, where)
-    try:
-        return checked_prompt(prompt)
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def _numbered(source: Source, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:

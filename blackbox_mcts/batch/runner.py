@@ -34,6 +34,7 @@ class BatchSummary:
     billed_tokens: float
     cost: float | None
     seconds: float
+    scorer_requests: int = 0
 
 
 @dataclass(kw_only=True)
@@ -82,6 +83,7 @@ class Runner:
             billed_tokens=spent.billed_tokens,
             cost=self.cap.cost(spent),
             seconds=round(time.monotonic() - self._started, 3),
+            scorer_requests=spent.scorer_requests,
         )
 
     def _waiting(self) -> Iterator[tuple[int, Cells]]:

@@ -3,7 +3,7 @@
 import csv
 import json
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,13 @@ def cell(cells: Mapping[str, Any], column: str) -> Any:
     return None if isinstance(value, str) and not value.strip() else value
 
 
+def require_column(cells: Mapping[str, Any], column: str, where: str) -> None:
+    if column not in cells and _fold(column) not in map(_fold, cells):
+        raise InputError(f"{where} has no {column!r}, only {_listed(cells)}; name one of those, or add it.")
+
+
 def required_text(cells: Mapping[str, Any], column: str, where: str) -> str:
+    require_column(cells, column, where)
     if not isinstance(value := cell(cells, column), str | int | float):
         raise InputError(f"{where} has no text for {column!r}; fill it in, or remove the row.")
     return str(value)
@@ -76,7 +82,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
-    unseen, has_rows = {_fold(column): column for column in columns}, False
+    unseen, cells = {_fold(column): column for column in columns}, None
     for number, line in enumerate(_lines(path), 1):
         if not line.strip():
             continue
@@ -86,10 +92,10 @@ def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]
                 unseen.pop(_fold(name), None)
         except (ValueError, AttributeError, RecursionError):
             raise InputError(f"line {number} of {path} is no JSON object; write one object a line.") from None
-        has_rows = True
         yield number, cells
-    if unseen and has_rows:
-        raise InputError(f"no line of {path} has {next(iter(unseen.values()))!r}; check the column's name.")
+    if unseen and cells is not None:
+        missing = next(iter(unseen.values()))
+        raise InputError(f"no line of {path} has {missing!r}, and the last has {_listed(cells)}; name one of those.")
 
 
 def _separated_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
@@ -120,16 +126,20 @@ def _find_header(path: Path, columns: Sequence[str]) -> tuple[str, int, list[str
     """The separator is the one under which a line names every wanted column."""
     lines = [line.removesuffix("\n") for line in islice(_lines(path), _TITLE_ROWS)] or [""]
     separators = sorted(_SEPARATORS, key=lambda each: each != ("\t" if path.suffix.lower() == ".tsv" else ","))
+    nearest: tuple[int, list[str]] = 0, []
     for number, line in enumerate(lines, 1):
         for separator in separators:
             header = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
             folded = list(map(_fold, header))
-            if all(_fold(column) in folded for column in columns):
+            found = sum(_fold(column) in folded for column in columns)
+            nearest = max(nearest, (found, header), key=lambda each: (each[0], len(each[1]) > 1))
+            if found == len(columns):
                 if twice := [column for column in columns if folded.count(_fold(column)) > 1]:
                     raise InputError(f"{path} has two columns named {twice[0]!r}; rename one.")
                 return separator, number, header
+    shown = f"its columns seem to be {_listed(nearest[1])}" if nearest[1] else f"it starts with {lines[0][:100]!r}"
     raise InputError(
-        f"{path} has no header with {' and '.join(map(repr, columns))}; it starts with {lines[0][:100]!r}. "
+        f"{path} has no header with {' and '.join(map(repr, columns))}; {shown}. "
         "Add a header, or name its columns with the flags."
     )
 
@@ -145,6 +155,10 @@ def _is_well_quoted(path: Path) -> bool:
         return all(True for _ in csv.reader(_lines(path), delimiter="\t", strict=True))
     except csv.Error:
         return False
+
+
+def _listed(names: Iterable[object]) -> str:
+    return ", ".join(f"{name!r:.40}" for name in islice(names, 50)) or "nothing"
 
 
 def _fold(name: object) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from blackbox_mcts.batch.ledger import CapReachedError
 from blackbox_mcts.batch.output import Record
 from blackbox_mcts.batch.table import Cells
 from blackbox_mcts.billing.meter import Account, Meter
-from blackbox_mcts.errors import BlackboxError, ProviderError
+from blackbox_mcts.errors import BlackboxError, CapReachedError, ProviderError
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import Job
 from blackbox_mcts.provider import LogitProvider, Prompt

@@ -12,12 +12,14 @@ PROMPT_TOKEN_PRICE = 0.25  # In generated tokens: the usual ratio of hosted pric
 
 @dataclass(frozen=True, kw_only=True)
 class Bill:
-    """Calls to the model, and the tokens in them."""
+    """Calls to the model and the tokens in them and, apart from those, what scorers spend."""
 
     requests: int = 0
     prefixes: int = 0
     prompt_tokens: int = 0
     generated_tokens: int = 0
+    scorer_requests: int = 0
+    scorer_cost: float = 0.0
 
     @property
     def billed_tokens(self) -> float:
@@ -29,6 +31,8 @@ class Bill:
             prefixes=self.prefixes + other.prefixes,
             prompt_tokens=self.prompt_tokens + other.prompt_tokens,
             generated_tokens=self.generated_tokens + other.generated_tokens,
+            scorer_requests=self.scorer_requests + other.scorer_requests,
+            scorer_cost=round(self.scorer_cost + other.scorer_cost, 12),
         )
 
     def __mul__(self, times: float) -> Bill:
@@ -37,6 +41,8 @@ class Bill:
             prefixes=round(self.prefixes * times),
             prompt_tokens=round(self.prompt_tokens * times),
             generated_tokens=round(self.generated_tokens * times),
+            scorer_requests=round(self.scorer_requests * times),
+            scorer_cost=self.scorer_cost * times,
         )
 
     def __sub__(self, other: Bill) -> Bill:
@@ -51,15 +57,17 @@ def one_request(prompt_tokens: int, generated_tokens: int) -> Bill:
 class Budget:
     """What one generation may spend. `None` means no limit. Prices are per million tokens."""
 
-    max_requests: int | None = None  # Retries count: the server sees them too.
+    max_requests: int | None = None  # Retries count, since the server sees them too, and so do a judge's.
     max_seconds: float | None = None
     max_cost: float | None = None
     price_in: float | None = None
     price_out: float | None = None
+    max_scorer_calls: int | None = None  # Texts given to scorers, other than hard constraints.
 
     def __post_init__(self) -> None:
-        if self.max_requests is not None:
-            require_count("max_requests", self.max_requests, most=10**12)
+        for name in ("max_requests", "max_scorer_calls"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), most=10**12)
         for name, least in (("max_seconds", 0.001), ("max_cost", 0), ("price_in", 0), ("price_out", 0)):
             if getattr(self, name) is not None:
                 require_between(name, getattr(self, name), least)
@@ -79,7 +87,7 @@ class Budget:
     def cost(self, bill: Bill) -> float | None:
         if self.price_in is None or self.price_out is None:
             return None
-        return (bill.prompt_tokens * self.price_in + bill.generated_tokens * self.price_out) / 1e6
+        return (bill.prompt_tokens * self.price_in + bill.generated_tokens * self.price_out) / 1e6 + bill.scorer_cost
 
     def cap(self, bill: Bill) -> Bill:
         """`bill`, scaled down to what this budget allows."""
@@ -91,6 +99,6 @@ class Budget:
         return Bill(**{name: math.floor(amount * min(shares) + 1e-9) for name, amount in vars(bill).items()})
 
     def covers(self, bill: Bill) -> bool:
-        if self.max_requests is not None and bill.requests > self.max_requests:
+        if self.max_requests is not None and bill.requests + bill.scorer_requests > self.max_requests:
             return False
         return self.max_cost is None or (self.cost(bill) or 0) <= self.max_cost

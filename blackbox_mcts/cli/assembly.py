@@ -4,19 +4,19 @@ import dataclasses
 import json
 import logging
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
 from blackbox_adapters import RemoteProvider, TransformersProvider
 from blackbox_adapters.local.provider import DEFAULT_MODEL
-from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample
+from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample, Vote
 from blackbox_mcts.batch.stored_settings import DEFAULTS_OF_FORMAT_1
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import Job
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import Prompt
 
-_METHODS: dict[str, Any] = {method.name: method for method in (MCTS, PPLMCTS, Rerank, Sample)}
-_SETTINGS = {name: {field.name for field in dataclasses.fields(method)} for name, method in _METHODS.items()}
+_METHODS: dict[str, Any] = {method.name: method for method in (MCTS, PPLMCTS, Rerank, Sample, Vote)}
 
 log = logging.getLogger("blackbox_mcts")
 
@@ -30,16 +30,18 @@ def build_prompt(given: Prompt, flags: Namespace) -> Prompt:
     return [{"role": "system", "content": flags.system}, *messages]
 
 
-def build_method(flags: Namespace) -> Method:
-    known = set().union(*_SETTINGS.values())
+def build_method(flags: Namespace, others: Mapping[str, Any] | None = None) -> Method:
+    kinds = _METHODS | dict(others or {})
+    fields = {name: {field.name for field in dataclasses.fields(kind)} for name, kind in kinds.items()}
+    known = set().union(*fields.values())
     given = {name: value for name, value in vars(flags).items() if name in known and value is not None}
-    name = flags.method or next((name for name, fields in _SETTINGS.items() if fields.issuperset(given)), None)
+    name = flags.method or next((name for name, own in fields.items() if own.issuperset(given)), None)
     if name is None:
         raise InputError(f"no method takes all of {', '.join(map(_flag, given))}; choose one with --method.")
-    settings = {setting: value for setting, value in given.items() if setting in _SETTINGS[name]}
+    settings = {setting: value for setting, value in given.items() if setting in fields[name]}
     if name == "mcts" and flags.method is None:
         settings["fallback"] = True
-    method: Method = _METHODS[name](**settings)
+    method: Method = kinds[name](**settings)
     for setting in sorted(given.keys() - settings):
         log.warning("%s has no effect on %s.", _flag(setting), name)
     return method
@@ -96,6 +98,15 @@ def build_remote_provider(flags: Namespace) -> RemoteProvider:
         headers={name.strip(): value.strip() for name, value in pairs},
         extra_body=_json_object(flags.extra_body or "{}"),
     )
+
+
+def build_judges_provider(flags: Namespace) -> LogitProvider:
+    """Another server gets neither the model's key nor its headers."""
+    if flags.judge_url is None:
+        return build_provider(Namespace(**vars(flags) | {"model": flags.judge_model}))
+    key = {"api_key_env": flags.judge_key_env} if flags.judge_key_env else {"api_key": ""}
+    shared = {name: getattr(flags, name) for name in ("timeout", "proxy", "concurrency")}
+    return RemoteProvider(flags.judge_url, model=flags.judge_model, **key, **shared)
 
 
 def _json_object(text: str) -> dict[str, Any]:

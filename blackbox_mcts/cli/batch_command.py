@@ -15,9 +15,10 @@ from blackbox_mcts.batch.runner import Runner
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.cli import assembly
-from blackbox_mcts.cli.batch.from_flags import columns_in, options_in, settings_in
+from blackbox_mcts.cli.batch.from_flags import options_in, settings_in
 from blackbox_mcts.cli.batch.local_workers import LocalWorkers
 from blackbox_mcts.cli.batch.ray_workers import RayWorkers
+from blackbox_mcts.cli.columns import open_rows
 from blackbox_mcts.cli.dry_run import show_bills
 from blackbox_mcts.cli.generate_command import NOT_SATISFIED
 from blackbox_mcts.cli.terminal import show_json, tell
@@ -30,9 +31,8 @@ _ERRORS_SHOWN = 5
 
 def run(flags: Namespace) -> int:
     job, cap = Job(**options_in(flags)), _checked_cap(flags)
-    columns = columns_in(flags)
     with ExitStack() as stack:
-        rows = stack.enter_context(closing(Rows(flags.file, columns)))
+        rows = stack.enter_context(closing(open_rows(flags.file, flags)))
         if flags.dry_run:
             worker = stack.enter_context(closing(LocalWorkers(flags))).worker
             method, bills = run_blocking(_bills(worker, rows, job.budget or Budget()))

@@ -9,13 +9,14 @@ from blackbox_mcts.cli.terminal import show, show_json
 
 def show_bills(method: str, expected_and_largest: Sequence[Bill], prices: Budget, as_json: bool) -> None:
     bills = {
-        name: vars(bill) | {"billed_tokens": bill.billed_tokens, "cost": prices.cost(bill)}
+        name: {key: value for key, value in vars(bill).items() if not key.startswith("scorer")}
+        | {"billed_tokens": bill.billed_tokens, "cost": prices.cost(bill)}
         for name, bill in zip(("expected", "largest"), expected_and_largest, strict=True)
     }
     if as_json:
         show_json({"method": method} | bills)
         return
-    show(f"{method}, without retries:")
+    show(f"{method}, without retries or what scorers cost:")
     for name, bill in bills.items():
         cost = "" if bill["cost"] is None else f", cost {bill['cost']:.6g}"
         show(

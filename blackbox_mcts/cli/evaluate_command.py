@@ -4,24 +4,29 @@ import hashlib
 import json
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from blackbox_adapters import ClassifierScorer
+from blackbox_adapters import ClassifierScorer, RemoteClassifier
 from blackbox_adapters.local.classifier import DEFAULT_NLI_MODEL
-from blackbox_mcts import MCTS, InputError, Meter
-from blackbox_mcts.batch.table import label_of, read_rows
-from blackbox_mcts.cli import assembly
+from blackbox_mcts import MCTS, InputError, Meter, Vote
+from blackbox_mcts.batch.table import Cells, cell, label_of, required_text
+from blackbox_mcts.cli import assembly, columns
 from blackbox_mcts.cli.flags import METHODS, Parser, add_method_settings
+from blackbox_mcts.cli.settings import storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import show, tell
 from blackbox_mcts.errors import require_count
+from blackbox_mcts.evaluation.baselines import BestOf, Once, Retry
 from blackbox_mcts.evaluation.experiment import Case, generate_texts, measure_texts
+from blackbox_mcts.evaluation.grading import is_right
 from blackbox_mcts.evaluation.plot import plot
 from blackbox_mcts.evaluation.store import Record, Store, has_format_1
 from blackbox_mcts.evaluation.summary import summarise, tables
 from blackbox_mcts.method import Method
+from blackbox_mcts.methods.vote.method import answer_reader
 from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.scorer import terms_of
 
@@ -43,13 +48,16 @@ _NOT_SETTINGS = {
     "cache",
     "column",
     "label_column",
+    "answer_column",
     "url",
 }
 _CONNECTION = {"api_key_env", "concurrency", "requests_per_minute", "timeout", "proxy", "header", "extra_body"}
+_CONNECTION |= {"judge_key_env", "classifier_key_env", "reranker_key_env"}
+_BASELINES = {each.name: each for each in (Once, Retry, BestOf)}
 
 
 def run(flags: Namespace) -> int:
-    return compare(flags, {" ".join(spec.split()): parse_method(spec) for spec in flags.method or ["rerank", "mcts"]})
+    return compare(flags, {" ".join(spec.split()): parse_method(spec) for spec in flags.method})
 
 
 def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
@@ -58,48 +66,73 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
     if is_old := has_format_1(Path(flags.out)):
         flags = assembly.as_in_format_1(flags)
     options = assembly.build_options(flags)
-    if is_old:
-        methods = {name: _at_a_stated_temperature(method) for name, method in methods.items()}
-    cases = _read_cases(flags)
+    answer_reader(flags.answer)
+    with closing(columns.open_rows(flags.prompts, flags, flags.answer_column)) as table:
+        steering, cases, constraints = Steering(flags), list[Case](), hashlib.sha256()
+
+        def add_case(cells: Cells) -> None:
+            cases.append(_case(cells, flags, steering))
+            own = [cell(cells, column) for name in columns.OF_CONSTRAINTS if (column := getattr(flags, name))]
+            constraints.update(ascii(own).encode())
+
+        table.check(add_case)
+    methods = methods or {spec: parse_method(spec) for spec in _usual_methods(flags, cases)}
+    methods = {name: _fitted(method, flags, is_old) for name, method in methods.items()}
     rows = range(0, len(cases), flags.every)
     wanted = [(name, row) for name in methods for row in rows]
     judge, fluency = _build_judge(flags, cases), _build_fluency(flags)
-    with assembly.build_provider(flags) as provider:
+    with steering.provider as provider:
         identity = run_blocking(provider.capabilities(Meter())).identity
-        store = Store(Path(flags.out), _settings(flags, cases, identity))
+        store = Store(Path(flags.out), _settings(flags, cases, identity, constraints.hexdigest()))
         run_blocking(generate_texts(store, wanted, cases, methods, provider, options, flags.jobs))
     run_blocking(measure_texts(store, wanted, judge, fluency))
-    _report(store, summarise(store, list(methods), rows))
+
+    def grade(row: int, result: Record) -> bool:
+        return is_right(result["text"], result.get("value"), cases[row].truth, flags.answer)
+
+    _report(store, summarise(store, list(methods), rows, grade if flags.answer_column else None))
     return 0
 
 
 def parse_method(spec: str) -> Method:
     parser = Parser(prog="blackbox-mcts generate", add_help=False, allow_abbrev=False)
-    parser.add_argument("method", choices=METHODS)
+    parser.add_argument("method", choices=[*METHODS, *_BASELINES])
     add_method_settings(parser)
-    return assembly.build_method(parser.parse_args(spec.split()))
+    return assembly.build_method(parser.parse_args(spec.split()), _BASELINES)
 
 
-def _at_a_stated_temperature(method: Method) -> Method:
-    return replace(method, temperature=float(method.temperature)) if isinstance(method, MCTS) else method
+def _usual_methods(flags: Namespace, cases: list[Case]) -> list[str]:
+    has_scorers = any(case.scorer for case in cases)
+    if flags.answer_column:  # All at a vote's temperature, so that the baselines are not the noisier.
+        return [f"{name} --temperature 0.7" for name in (*_BASELINES, *["mcts"] * has_scorers)] + ["vote"]
+    return ["rerank", "mcts"]
 
 
-def _read_cases(flags: Namespace) -> list[Case]:
-    rows = read_rows(Path(flags.prompts), [flags.column, *filter(None, [flags.label_column])])
-    steering, cases = Steering(flags), []
-    for row in rows:
-        own = label_of(row[flags.label_column]) if flags.label_column else None
-        prompt = assembly.build_prompt(row[flags.column], flags)
-        cases.append(Case(prompt=prompt, label=own or next(iter(flags.label), None), scorer=steering.scorer(own)))
-    if cases[0].scorer is None:
-        raise InputError("there is nothing to steer towards; pass --label, --label-column or another scorer.")
-    return cases
+def _fitted(method: Method, flags: Namespace, is_of_format_1: bool) -> Method:
+    if isinstance(method, Vote) and method.answer is None:
+        return replace(method, answer=flags.answer)
+    if isinstance(method, MCTS) and is_of_format_1:
+        return replace(method, temperature=float(method.temperature))
+    return method
+
+
+def _case(cells: Cells, flags: Namespace, steering: Steering) -> Case:
+    label = label_of(required_text(cells, flags.label_column, "it")) if flags.label_column else None
+    truth = cell(cells, flags.answer_column) if flags.answer_column else None
+    if flags.answer_column and truth is None:
+        raise InputError(f"it has no answer in {flags.answer_column!r}; fill it in, or remove the row.")
+    scorer = columns.scorer_of(cells, flags, steering)
+    if not (scorer or flags.answer_column or any(getattr(flags, name) for name in columns.OF_CONSTRAINTS)):
+        raise InputError("there is nothing to steer towards; pass --label, another scorer, or --answer-column.")
+    prompt = columns.prompt_of(cells, flags)
+    return Case(prompt=prompt, label=label or next(iter(flags.label), None), scorer=scorer, truth=truth)
 
 
 def _build_judge(flags: Namespace, cases: list[Case]) -> "Judge | None":
     if flags.judge == "none" or (flags.judge is None and cases[0].label is None):
         return None
-    guides = [scorer for scorer, _ in terms_of(cases[0].scorer) if isinstance(scorer, ClassifierScorer)]
+    scorers = (getattr(scorer, "of_a_sentence", scorer) for scorer, _ in terms_of(cases[0].scorer))
+    guides = [scorer for scorer in scorers if isinstance(scorer, ClassifierScorer | RemoteClassifier)]
     if not guides or cases[0].label is None:
         raise InputError("the judge needs a label to look for; pass --label or --label-column, or --judge none.")
     from blackbox_adapters.local.judge import Judge
@@ -122,11 +155,11 @@ def _build_fluency(flags: Namespace) -> "Fluency | None":
     return Fluency(flags.perplexity_model or DEFAULT_PERPLEXITY_MODEL, device=flags.device, dtype=flags.dtype)
 
 
-def _settings(flags: Namespace, cases: list[Case], identity: str | None) -> Record:
-    """Flags that are not set are left out, so that a flag added later does not lock an old folder."""
+def _settings(flags: Namespace, cases: list[Case], identity: str | None, constraints: str) -> Record:
     given = {name: value for name, value in vars(flags).items() if name not in _NOT_SETTINGS | _CONNECTION}
     prompts = hashlib.sha256(json.dumps([(case.prompt, case.label) for case in cases]).encode()).hexdigest()
-    return {name: value for name, value in given.items() if value} | {"prompts": prompts, "provider": identity}
+    given["own_constraints"] = any(map(given.get, columns.OF_CONSTRAINTS)) and constraints
+    return storable(given) | {"prompts": prompts, "provider": identity}
 
 
 def _report(store: Store, summaries: list[Record]) -> None:

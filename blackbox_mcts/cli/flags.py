@@ -1,12 +1,13 @@
 """The command line's flags. This file imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+from collections.abc import Callable
 from typing import NoReturn
 
 from blackbox_mcts.errors import InputError
 
 APIS = ("auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama", "tgi", "logits")
-METHODS = ("mcts", "ppl-mcts", "rerank", "sample")
+METHODS = ("mcts", "ppl-mcts", "rerank", "sample", "vote")
 
 _STATUSES = "Exit status: 0 satisfied, 3 printed but not satisfied, 2 wrong usage, 130 interrupted, 1 other failures."
 _BATCH_STATUSES = "Exit status: as for generate, over all rows; 1 also if a row failed or is still to do."
@@ -89,7 +90,7 @@ def _connection(parser: argparse.ArgumentParser) -> None:
 def _scorers(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("soft scorers", "They may repeat, and their scores are multiplied.").add_argument
     add("--label", action="append", default=[], help="the class to aim for; alone: positive or negative sentiment")
-    add("--classifier", action="append", default=[], metavar="NAME", help="a model that has the label")
+    add("--classifier", action="append", default=[], metavar="NAME", help="a model, or a TEI or vLLM URL")
     add("--zero-shot", action="append", default=[], metavar="LABEL", help="any label, judged by an entailment model")
     add("--zero-shot-model", metavar="NAME", help="default: facebook/bart-large-mnli")
     add("--zero-shot-template", metavar="TEXT", help="default: 'This text is about {}.'")
@@ -99,7 +100,19 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--max-words", type=int, metavar="N", help="prefer a text at most this long")
     add("--reads", choices=("whole", "continuation"), default="whole", help="what a model reads (default: whole)")
     add("--scorer", action="append", default=[], metavar="FILE.py:NAME", help="your own function or Scorer")
+    add("--per-sentence", action="store_true", help="each sentence must pass them; one that fails is rewound")
     add("--min-score", type=float, default=0.5, metavar="X", help="what each must reach to be satisfied (0.5)")
+
+    add = parser.add_argument_group("judges and scorers on a server", "They are soft scorers too.").add_argument
+    add("--judge-question", action="append", default=[], metavar="TEXT", help="score by a model's chance of saying yes")
+    add("--judge-url", metavar="URL", help="the judge's server (default: that of the model)")
+    add("--judge-model", metavar="NAME", help="the judge (default: the model itself)")
+    add("--judge-price-in", type=float, metavar="X", help="default: --price-in")
+    add("--judge-price-out", type=float, metavar="X", help="default: --price-out")
+    add("--reranker", metavar="URL", help="score by relevance to the prompt, on a server with /rerank")
+    add("--reranker-model", metavar="NAME", help="where the server needs one")
+    for name in ("judge", "classifier", "reranker"):
+        add(f"--{name}-key-env", metavar="VARIABLE", help=f"holds the key of the {name}'s own server (default: none)")
 
     add = parser.add_argument_group("hard constraints", "They may repeat.").add_argument
     add("--rules", action="append", default=[], metavar="FILE", help="counts, a start, an end and more, as JSON")
@@ -110,12 +123,14 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--ban-file", action="append", default=[], metavar="FILE", help="the same, one a line")
     add("--forbid", action="append", default=[], metavar="PATTERN", help="a pattern that may match nowhere")
     add("--choices", metavar="A,B", help="the answer is the likeliest of these labels")
-    add("--source", metavar="FILE", help="the text that a schema's x-quoted fields must occur in (default: the prompt)")
+    add("--grounded", action="store_true", help="the source must entail each sentence")
+    add("--grounded-model", metavar="NAME", help="default: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli")
+    add("--source", metavar="FILE", help="for --grounded and a schema's x-quoted fields (default: the prompt)")
 
 
 def _text(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
-    add("--max-tokens", type=int, metavar="N", help="default: 512 for a chat or a schema with no soft scorer, else 30")
+    add("--max-tokens", type=int, metavar="N", help="default: 512 for a chat or a schema, but 30 for a wide search")
     add("--max-thinking-tokens", type=int, metavar="N", help="for a model's thoughts, besides that (default: 2048)")
     add("--max-sentences", type=int, metavar="N", help="end after this many sentences")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; may repeat")
@@ -135,7 +150,8 @@ def add_method_settings(parser: argparse.ArgumentParser) -> None:
     add("--effort", choices=("low", "medium", "high"), help="how much mcts may spend (default: medium)")
     add("--screen-words", action=argparse.BooleanOptionalAction, help="mcts scores single words too (default: yes)")
     add("--avoid-repeats", action=argparse.BooleanOptionalAction, help="where mcts steers or lengthens (default: yes)")
-    add("--temperature", type=float, metavar="X", help="default: 1, or 0 for mcts under a schema")
+    add("--step", type=escaped, metavar="sentence|line|TEXT", help="mcts asks soft scorers and branches only there")
+    add("--temperature", type=float, metavar="X", help="default: 1, or 0 for mcts under a schema, or 0.7 for vote")
     add("--top-p", type=float, metavar="X", help="the nucleus that samples are drawn from")
     add("--alpha", type=float, metavar="X", help="1 weighs the score alone; less also weighs the likelihood")
 
@@ -154,10 +170,20 @@ def add_method_settings(parser: argparse.ArgumentParser) -> None:
     add("--proposals", choices=("sampling", "beam", "beam-sampling"), help="default: sampling")
     add("--choice", choices=("argmax", "first-true", "sampling"), help="default: argmax")
 
+    add = parser.add_argument_group("vote").add_argument
+    add("--samples", type=int, metavar="N", help="the most to draw (default: 16)")
+    add("--stop-early", action=argparse.BooleanOptionalAction, help="once an answer is safely ahead (default: yes)")
+    _answer(add)
+
+
+def _answer(add: Callable[..., object]) -> None:
+    add("--answer", metavar="last-number|boxed|PATTERN", help="default: a schema's or choice's value, or last-number")
+
 
 def _cost(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cost", "The caps are for one generation.").add_argument
-    add("--max-requests", type=int, metavar="N", help="retries count")
+    add("--max-requests", type=int, metavar="N", help="retries count, and so do a judge's")
+    add("--max-scorer-calls", type=int, metavar="N", help="texts given to soft scorers, or sentence by sentence")
     add("--max-seconds", type=float, metavar="X", help="once the models are loaded")
     add("--max-cost", type=float, metavar="X", help="needs both prices")
     add("--price-in", type=float, metavar="X", help="for a million prompt tokens")
@@ -165,19 +191,22 @@ def _cost(parser: argparse.ArgumentParser) -> None:
     add("--cache", metavar="FILE", help="keep the model's replies in this SQLite file")
 
 
+def _columns(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("columns").add_argument
+    add("--column", default="prompt", help="the column of prompts (default: prompt)")
+    add("--template", metavar="TEXT", help="in its place, a prompt over the columns, as in 'Summarise: {text}'")
+    for name in ("label", "keywords", "regex", "ban", "forbid", "choices"):
+        add(f"--{name}-column", metavar="COLUMN", help=f"each row's own --{name}")
+    add("--rules-column", metavar="COLUMN", help="each row's own rules, as JSON")
+    add("--json-schema-column", "--schema-column", metavar="COLUMN", help="each row's own schema, as JSON")
+    add("--source-column", metavar="COLUMN", help="each row's own source text, for --grounded or a schema")
+
+
 def _batch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="one prompt a line, or CSV, TSV or JSONL")
     add("--out", required=True, metavar="FILE.jsonl", help="a JSON object a row, written as each finishes")
-    add("--column", default="prompt", help="the column of prompts (default: prompt)")
-    add("--label-column", metavar="COLUMN", help="each row's own --label")
-    add("--keywords-column", metavar="COLUMN", help="each row's own --keywords")
-    add("--regex-column", metavar="COLUMN", help="each row's own --regex")
-    add("--rules-column", metavar="COLUMN", help="each row's own rules, as JSON")
-    add("--ban-column", metavar="COLUMN", help="each row's own --ban")
-    add("--forbid-column", metavar="COLUMN", help="each row's own --forbid")
-    add("--choices-column", metavar="COLUMN", help="each row's own --choices")
-    add("--source-column", metavar="COLUMN", help="each row's own source text, for --json-schema")
+    _columns(parser)
     add("--jobs", type=int, default=16, metavar="ROWS", help="rows at once, in each worker (default: 16)")
     add("--max-total-cost", type=float, metavar="X", help="a cap for the whole run, across resumes; needs both prices")
     add("--max-total-requests", type=int, metavar="N", help="the same for requests")
@@ -203,18 +232,19 @@ def _evaluation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("prompts", metavar="FILE", help="one prompt a line, or CSV, TSV or JSONL")
     add("--out", required=True, metavar="FOLDER", help="for the texts, the table and the plot; a rerun resumes")
-    add("--column", default="prompt", help="the column of prompts (default: prompt)")
-    add("--label-column", metavar="COLUMN", help="a column that gives each prompt its own --label")
+    _columns(parser)
     add(
         "--method",
         action="append",
         default=[],
         metavar="'NAME [FLAGS]'",
-        help="such as 'mcts --effort low'; may repeat, and the first is the baseline (default: rerank and mcts)",
+        help="such as 'mcts --effort low', or once, retry or best-of; may repeat, and the first is the baseline",
     )
     add("--every", type=int, default=1, metavar="N", help="use every Nth prompt; a later run may fill in the rest")
     add("--jobs", type=int, default=1, metavar="N", help="prompts at once; seconds mean most at 1 (default: 1)")
     add = parser.add_argument_group("measures").add_argument
+    add("--answer-column", metavar="COLUMN", help="the right answers: measure accuracy, beside the three baselines")
+    _answer(add)
     add("--judge", metavar="NAME", help="an entailment model or a classifier (default: bart-large-mnli), or none")
     add("--judge-labels", metavar="A,B", help="the labels that it chooses from (default: the guide's)")
     add("--judge-template", default="The sentiment of this text is {}.", metavar="TEXT", help="default: %(default)s")
@@ -239,3 +269,8 @@ def _training(parser: argparse.ArgumentParser) -> None:
 
 def tokens_or_end(text: str) -> int | str:
     return text if text == "end" else int(text)
+
+
+def escaped(text: str) -> str:
+    """A shell makes a real newline awkward to type."""
+    return text.replace("\\n", "\n")

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from blackbox_mcts import BlackboxError, Budget, Progress, Result, Usage, generate
 from blackbox_mcts.cli import assembly
 from blackbox_mcts.cli.dry_run import show_bills
-from blackbox_mcts.cli.scorer_flags import build_scorer
+from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import harmless, show, show_json, tell
 from blackbox_mcts.job import MAX_PROMPT_CHARACTERS, Job, checked_prompt
 from blackbox_mcts.run import Run
@@ -22,8 +22,9 @@ def run(flags: Namespace) -> int:
     options = assembly.build_options(flags)
     options["method"] = assembly.build_method(flags)
     prompt = checked_prompt(assembly.build_prompt(_read_prompt(flags.prompt), flags))
-    scorer = build_scorer(flags)
-    with assembly.build_provider(flags) as provider:
+    steering = Steering(flags)
+    scorer = steering.scorer()
+    with steering.provider as provider:
         if flags.dry_run:
             method, *bills = run_blocking(Run(prompt, provider, scorer, Job(**options)).bills())
             budget = options["budget"] or Budget()
@@ -42,6 +43,9 @@ def run(flags: Namespace) -> int:
     if sys.stderr.isatty():
         score = "" if result.score is None else f"score {result.score:.3f}, "
         tell(f"{score}seed {result.seed}, {_summary(result.usage)}")
+    if result.method == "vote" and result.probabilities and not flags.json:
+        shares = (f"{answer} ({share:.0%})" for answer, share in result.probabilities.items())
+        tell(f"Votes: {', '.join(shares)[:300]}.")
     if (ours := [repr(result.text[start:end]) for start, end in result.forced]) and not flags.json:
         tell(f"The model did not offer these parts: {', '.join(ours)[:300]}.")
     if not result.satisfied:
@@ -96,4 +100,5 @@ def _read_prompt(argument: str) -> str:
 
 def _summary(usage: Usage) -> str:
     cost = "" if usage.cost is None else f", cost {usage.cost:.6g}"
-    return f"{usage.requests} requests, {usage.billed_tokens:.0f} billed tokens{cost}, {usage.seconds:.1f} s"
+    judged = f", {usage.scorer_requests} requests to a judge" * bool(usage.scorer_requests)
+    return f"{usage.requests} requests, {usage.billed_tokens:.0f} billed tokens{judged}{cost}, {usage.seconds:.1f} s"

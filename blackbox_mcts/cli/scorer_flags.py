@@ -1,45 +1,71 @@
-"""From parsed flags to a scorer."""
+"""From parsed flags to scorers."""
 
-import functools
 import json
-import operator
 import runpy
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import blackbox_mcts
-from blackbox_adapters import ClassifierScorer, TopicScorer, ZeroShotScorer
+from blackbox_adapters import ClassifierScorer, Grounded, RemoteClassifier, RemoteReranker, TopicScorer, ZeroShotScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
-from blackbox_mcts import Ban, Choice, Forbid, InputError, Keywords, Length, Regex, Scorer
+from blackbox_mcts import Ban, Choice, Forbid, InputError, JudgeScorer, Keywords, Length, LogitProvider, Regex, Scorer
 from blackbox_mcts.batch.table import read_text
-from blackbox_mcts.constraints.conflicts import require_compatible
+from blackbox_mcts.cli.assembly import build_judges_provider
 from blackbox_mcts.errors import describe
 from blackbox_mcts.scorer import as_scorer, terms_of
 from blackbox_mcts.text.words import split_words
 
+Classifier = ClassifierScorer | RemoteClassifier
 
-def build_scorer(flags: Namespace) -> Scorer | None:
-    """The cheap ones are built first, so that a mistake in them is reported before any model is loaded."""
+# A flag, and those of which it needs one.
+_NEEDS = {
+    "source": ("json_schema", "json_schema_column", "grounded"),
+    "source_column": ("json_schema", "json_schema_column", "grounded"),
+    "grounded_model": ("grounded",),
+    "reranker_model": ("reranker",),
+    "judge_key_env": ("judge_url",),
+    **dict.fromkeys(("judge_url", "judge_model", "judge_price_in"), ("judge_question",)),
+}
+
+
+def require_companions(flags: Namespace) -> None:
+    given = {name for name, value in vars(flags).items() if value not in (None, False, [])}
+    for name, needed in _NEEDS.items():
+        if name in given and given.isdisjoint(needed):
+            others = " or ".join(f"--{each}" for each in needed if each in flags)
+            raise InputError(f"--{name} has no effect alone; pass {others} too.".replace("_", "-"))
+    if {"source", "source_column"} <= given:
+        raise InputError("--source and --source-column both name the source; pass one.")
+
+
+def build_cheap_scorers(flags: Namespace) -> list[Scorer]:
+    """Those that load no model of ours."""
     cheap = [*_constraints(flags), *map(_load, flags.scorer)]
     if flags.min_words is not None or flags.max_words is not None:
         cheap.append(Length(min_words=flags.min_words or 0, max_words=flags.max_words))
-    require_compatible(cheap)
-    scorers = [*_classifiers(flags), *_model_scorers(flags), *cheap]
-    return functools.reduce(operator.mul, scorers) if scorers else None
+    return cheap
 
 
 def build_schemas(flags: Namespace, source: str | None) -> list[Scorer]:
     return [blackbox_mcts.JsonSchema(_read_json(file), source=source) for file in flags.json_schema]
 
 
+def build_grounded(flags: Namespace, source: str | None) -> Scorer:
+    model: dict[str, Any] = {"model": flags.grounded_model} if flags.grounded_model else {}
+    return Grounded(source, device=flags.device, dtype=flags.dtype, **model)
+
+
+def source_in(flags: Namespace) -> str | None:
+    return None if flags.source is None else read_text(Path(flags.source))
+
+
 def _constraints(flags: Namespace) -> list[Scorer]:
     constraints: list[Scorer] = [*map(Regex, flags.regex)]
-    if flags.source is not None and not flags.json_schema:
-        raise InputError("--source is for a schema's x-quoted fields; pass --json-schema too.")
     if not getattr(flags, "source_column", None):  # Then each row has a schema of its own.
-        constraints += build_schemas(flags, None if flags.source is None else read_text(Path(flags.source)))
+        constraints += build_schemas(flags, source_in(flags))
     if flags.keywords:
         constraints.append(Keywords(split_words(flags.keywords)))
     if flags.ban or flags.ban_file:
@@ -66,26 +92,54 @@ def _read_json(file: str) -> Any:
         raise InputError(f"{file} is not JSON ({error}); fix it.") from None
 
 
-def _model_scorers(flags: Namespace) -> list[Scorer]:
+def build_model_scorers(flags: Namespace, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:
     def given(**options: str | None) -> dict[str, Any]:
         options |= {"device": flags.device, "dtype": flags.dtype, "reads": flags.reads}
         return {name: value for name, value in options.items() if value is not None}
 
     zero_shot = given(model=flags.zero_shot_model, template=flags.zero_shot_template)
+    reranker = {"model": flags.reranker_model, **_connection(flags, flags.reranker_key_env)}
     return [
         *(ZeroShotScorer(label, **zero_shot) for label in flags.zero_shot),
         *(TopicScorer(topic, **given(model=flags.topic_model)) for topic in flags.topic),
+        *(RemoteReranker(url, **reranker) for url in filter(None, [flags.reranker])),
+        *_judges(flags, own_provider),
     ]
 
 
-def _classifiers(flags: Namespace) -> list[ClassifierScorer]:
+def _judges(flags: Namespace, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:
+    if not flags.judge_question:
+        return []
+    provider = build_judges_provider(flags) if flags.judge_url or flags.judge_model else own_provider()
+    prices = {"price_in": flags.judge_price_in, "price_out": flags.judge_price_out}
+    return [JudgeScorer(provider, question, **prices) for question in flags.judge_question]
+
+
+def _connection(flags: Namespace, key_variable: str | None) -> dict[str, Any]:
+    return {"api_key_env": key_variable, "timeout": flags.timeout, "proxy": flags.proxy}
+
+
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
+def build_classifiers(flags: Namespace) -> list[Classifier]:
+    """A lone one with no label may get its labels from rows or requests. Index 0 stands in until then."""
     names, labels = flags.classifier or [DEFAULT_CLASSIFIER] * len(flags.label), flags.label
     if len(names) == 1 and labels:
         names = names * len(labels)
     if labels and len(labels) != len(names):
         raise InputError(f"there are {len(names)} classifiers and {len(labels)} labels; pass a --label for each.")
     return [
-        ClassifierScorer(name, label, reads=flags.reads, device=flags.device, dtype=flags.dtype)
+        RemoteClassifier(name, label, reads=flags.reads, **_connection(flags, flags.classifier_key_env))
+        if is_url(name)
+        else ClassifierScorer(
+            name,
+            0 if label is None and len(names) == 1 else label,
+            reads=flags.reads,
+            device=flags.device,
+            dtype=flags.dtype,
+        )
         for name, label in zip(names, labels or [None] * len(names), strict=True)
     ]
 

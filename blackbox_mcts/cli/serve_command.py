@@ -37,25 +37,27 @@ def run(flags: Namespace) -> int:
     if not key and not is_loopback(flags.host):
         raise InputError(f"other machines could reach --host {flags.host}; export a key in {KEY_VARIABLE}.")
     logging.getLogger("aiohttp.server").addHandler(logging.NullHandler())  # It has a traceback for any garbled call.
-    reader = _reader(flags)
-    asyncio.run(_serve(flags, assembly.build_provider(flags), reader, key))
+    reader, steering = _reader(flags)
+    asyncio.run(_serve(flags, steering.provider, reader, key))
     return 0
 
 
-def _reader(flags: Namespace) -> CallReader:
+def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
     limit = flags.token_limit or max(TOKENS_OF_A_REPLY, flags.max_tokens or 0)
     if (flags.max_tokens or 0) > limit:
         raise InputError("--max-tokens is above --token-limit; lower it, or raise the limit.")
     defaults = assembly.build_options(flags) | Options(method=assembly.build_method(flags))
     if flags.max_tokens is None and limit < TOKENS_OF_A_REPLY:
         defaults["max_tokens"] = min(limit, TOKENS_OF_A_CONTINUATION)
-    return CallReader(
+    steering = Steering(flags)
+    reader = CallReader(
         defaults=defaults,
         token_limit=limit,
         n_limit=flags.n_limit,
         prompt_of=lambda prompt: assembly.build_prompt(prompt, flags),
-        scorer_of=Steering(flags).scorer,
+        scorer_of=steering.scorer,
     )
+    return reader, steering
 
 
 async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, key: str) -> None:

@@ -1,4 +1,4 @@
-"""The scorers that the flags name, to which a row or a request adds its own wishes."""
+"""The provider and the scorers that the flags name, to which a row or a request adds its own wishes."""
 
 import functools
 import operator
@@ -7,30 +7,45 @@ from collections.abc import Sequence
 
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
-from blackbox_mcts import InputError, Scorer
+from blackbox_mcts import InputError, Length, LogitProvider, Scorer, per_sentence
 from blackbox_mcts.batch.table import label_of
-from blackbox_mcts.cli.scorer_flags import build_scorer
+from blackbox_mcts.cli import scorer_flags
+from blackbox_mcts.cli.assembly import build_provider
 from blackbox_mcts.constraints.conflicts import require_compatible
-from blackbox_mcts.scorer import terms_of
+from blackbox_mcts.scorer import is_hard, terms_of
 
 
 class Steering:
     """A label of its own replaces that of the first classifier. Everything else is added, never replaced."""
 
     def __init__(self, flags: Namespace) -> None:
+        """The cheap scorers are built first, so that a mistake in them is reported before any model is loaded."""
         self._flags = flags
-        # A lone classifier may wait for its labels. Index 0 stands in until then.
-        self._awaits_label = len(flags.classifier) == 1 and not flags.label
-        fixed = build_scorer(Namespace(**vars(flags) | ({"label": [0]} if self._awaits_label else {})))
-        self._others = [fixed] if fixed else []
-        self._guide: ClassifierScorer | None = None
-        if flags.classifier or flags.label:
-            (guide, _), *rest = terms_of(fixed)
-            assert isinstance(guide, ClassifierScorer)
-            self._guide, self._others = guide, [scorer**weight for scorer, weight in rest]
+        scorer_flags.require_companions(flags)
+        cheap, self.source = scorer_flags.build_cheap_scorers(flags), scorer_flags.source_in(flags)
+        require_compatible(cheap)
+        classifiers = scorer_flags.build_classifiers(flags)
+        self._guide = next(iter(classifiers), None)
+        self._others = [*classifiers[1:], *scorer_flags.build_model_scorers(flags, lambda: self.provider), *cheap]
+        if flags.grounded:  # So that a model that fails to load is no row's fault.
+            scorer_flags.build_grounded(flags, self.source)
+        is_given_later = getattr(flags, "label_column", None) or flags.command == "serve"
+        if flags.per_sentence and not (self._guide or is_given_later or any(map(_is_for_sentences, self._others))):
+            raise InputError("--per-sentence has no scorer to apply; pass --judge-question, --label or another.")
 
-    def scorer(self, label: str | None = None, extra: Sequence[Scorer] = ()) -> Scorer | None:
+    @functools.cached_property
+    def provider(self) -> LogitProvider:
+        return build_provider(self._flags)
+
+    def scorer(
+        self, label: str | None = None, extra: Sequence[Scorer] = (), source: str | None = None
+    ) -> Scorer | None:
         scorers = [*self._guide_for(label), *self._others, *extra]
+        if self._flags.per_sentence:
+            terms = (term for scorer in scorers for term in terms_of(scorer))
+            scorers = [(per_sentence(each) if _is_for_sentences(each) else each) ** weight for each, weight in terms]
+        if self._flags.grounded:
+            scorers.append(scorer_flags.build_grounded(self._flags, self.source if source is None else source))
         product = functools.reduce(operator.mul, scorers) if scorers else None
         require_compatible([scorer for scorer, _ in terms_of(product)])
         return product
@@ -39,7 +54,7 @@ class Steering:
         if label is not None:
             guide = self._guide or self._default_guide
             return [guide.for_label(label if label in guide.labels else label_of(label))]
-        if self._guide and self._awaits_label and len(self._guide.labels) > 1:
+        if self._guide and not self._flags.label and len(self._guide.labels) > 1:
             raise InputError(f"the classifier needs a label; pass one of {', '.join(self._guide.labels)}.")
         return [self._guide] if self._guide else []
 
@@ -47,3 +62,7 @@ class Steering:
     def _default_guide(self) -> ClassifierScorer:
         flags = self._flags
         return ClassifierScorer(DEFAULT_CLASSIFIER, 0, reads=flags.reads, device=flags.device, dtype=flags.dtype)
+
+
+def _is_for_sentences(scorer: Scorer) -> bool:
+    return not all(is_hard(each) or isinstance(each, Length) for each, _ in terms_of(scorer))

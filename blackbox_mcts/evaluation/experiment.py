@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from tqdm import tqdm
 
@@ -31,6 +31,7 @@ class Case:
     prompt: Prompt
     label: str | None  # What the judge should find.
     scorer: Scorer | None
+    truth: Any = None  # The right answer.
 
 
 async def generate_texts(

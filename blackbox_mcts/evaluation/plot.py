@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from blackbox_mcts.evaluation.store import Record
 
 _PANELS = {
+    "accuracy": "share of right answers",
     "judge": "judge's accuracy",
     "satisfied": "share that satisfies the guide",
     "loss": "loss (lower is more fluent)",
@@ -25,6 +26,8 @@ def plot(summaries: Sequence[Record], path: Path) -> None:
         return max(1.0, float(summary["measures"]["billed_tokens"]["mean"]))
 
     panels = {name: title for name, title in _PANELS.items() if all(each["measures"][name] for each in summaries)}
+    if "accuracy" in panels and not any(each["measures"]["score"] for each in summaries):
+        del panels["satisfied"]  # There is no guide.
     ordered = sorted(summaries, key=lambda summary: (family(summary), billed(summary)))
     figure = Figure(figsize=(4.2 * len(panels), 3.8), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):

@@ -1,18 +1,22 @@
 """From stored texts and measures to means with intervals, and a table of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from blackbox_mcts.evaluation.store import Record, Store
 from blackbox_mcts.evaluation.variety import distinct, self_bleu
 
+Grade = Callable[[int, Record], bool]  # From a row and its result: whether that is right.
+
 _RESAMPLES = 2000
 _COSTS = ("billed_tokens", "requests", "round_trips", "scored_texts", "seconds")
+_SCORERS_COSTS = ("scorer_requests", "scorer_prompt_tokens")
 
 # A measure's heading, and its decimals.
 _QUALITY = {
+    "accuracy": ("accuracy", 3),
     "score": ("guide's score", 3),
     "satisfied": ("satisfied", 3),
     "judge": ("judge", 3),
@@ -22,13 +26,20 @@ _QUALITY = {
     "perplexity": ("perplexity", 1),
 }
 _VARIETY = {"self_bleu_5": ("Self-BLEU-5", 3)} | {f"distinct_{n}": (f"distinct-{n}", 3) for n in (1, 2, 3)}
-_COST = {name: (name.replace("_", " "), 0 if name in ("billed_tokens", "scored_texts") else 1) for name in _COSTS}
-_PAIRED = {name: (_QUALITY | _COST)[name] for name in ("score", "satisfied", "judge", "loss", "billed_tokens")}
+_COST = {
+    name: (name.replace("_", " "), 0 if name.endswith(("tokens", "texts")) else 1) for name in _COSTS + _SCORERS_COSTS
+}
+_PAIRED = {
+    name: (_QUALITY | _COST)[name] for name in ("accuracy", "score", "satisfied", "judge", "loss", "billed_tokens")
+}
 
 
-def summarise(store: Store, methods: Sequence[str], rows: Sequence[int]) -> list[Record]:
+def summarise(store: Store, methods: Sequence[str], rows: Sequence[int], grade: Grade | None = None) -> list[Record]:
     """A record for each method. Differences are from the first, prompt by prompt."""
-    values = {method: [_values(store, method, row) for row in rows] for method in methods}
+    values = {method: [_values(store, method, row, grade) for row in rows] for method in methods}
+    if not any(each["scorer_requests"] for own in values.values() for each in own):
+        for each in (each for own in values.values() for each in own):
+            each.update(dict.fromkeys(_SCORERS_COSTS))
     summaries = []
     for method, own in values.items():
         texts = [store.texts[method, row]["result"]["text"] for row in rows]
@@ -55,17 +66,18 @@ def tables(summaries: Sequence[Record]) -> str:
     return "\n\n".join(parts)
 
 
-def _values(store: Store, method: str, row: int) -> Record:
+def _values(store: Store, method: str, row: int, grade: Grade | None) -> Record:
     result, measures = store.texts[method, row]["result"], store.measures[method, row]
     whole, continuation = measures["judge_whole"], measures["judge_continuation"]
     return {
+        "accuracy": int(grade(row, result)) if grade else None,
         "score": result["score"],
         "satisfied": int(result["satisfied"]),
         "judge": None if whole is None else (whole + continuation) / 2,
         "judge_whole": whole,
         "judge_continuation": continuation,
         "loss": measures["loss"],
-    } | {name: result["usage"][name] for name in _COSTS}
+    } | {name: result["usage"].get(name, 0) for name in _COSTS + _SCORERS_COSTS}
 
 
 def _interval(values: Sequence[float | None]) -> dict[str, float] | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from blackbox_mcts.constraints.base import Constraint
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.scorer import Candidate, Product, Scorer, ScorerLike, Violation, is_hard, name_of, terms_of
+from blackbox_mcts.scorer import Candidate, Product, Scorer, ScorerLike, Violation, is_hard, name_of, step_of, terms_of
 
 
 def hard(predicate: Callable[[str], object]) -> Scorer:
@@ -34,6 +34,7 @@ def when_finished(scorer: ScorerLike) -> Scorer:
 class _SoftWhenFinished(Scorer):
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
+        self.asked_after, self.price_per_text = step_of(scorer) and "reply", scorer.price_per_text
 
     @property
     def name(self) -> str:

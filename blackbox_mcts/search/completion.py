@@ -25,7 +25,7 @@ def completion_of(rating: Rating, rules: Rules) -> Completion:
         reason=_reason(rating, rules) if prefix.finish and not rating.satisfied else None,
         forced=_forced(prefix),
         reasoning=thoughts_in(prefix.opening),
-        value=typed.value(text) if typed else None,
+        value=typed.value(text) if typed and prefix.value is None else prefix.value,
         confidence=typed.confidence(text, [_span(*each) for each in prefix.spans()]) if typed else None,
     )
 
@@ -54,6 +54,8 @@ def _reason(rating: Rating, rules: Rules) -> str:
         return "the model did not get past its thoughts; raise max_thinking_tokens (--max-thinking-tokens)"
     if fault := rules.fault(replace(prefix, finish="stop")):
         return fault.reason + "; raise max_tokens (--max-tokens)" * (prefix.finish == "length" and fault.is_owed)
+    if unasked := [score.name for score in rating.scores if score.score is None]:
+        return f"the budget did not cover asking {', '.join(unasked)} about this text; raise it"
     if low := [score.name for score in rating.scores if score.verdict is not Verdict.MET]:
         return f"{', '.join(low)} scored below min_score; try more effort or a larger budget"
     return "the model offers nothing after it"

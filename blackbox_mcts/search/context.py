@@ -3,22 +3,25 @@
 import math
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.constraints.base import Wording
 from blackbox_mcts.constraints.choice import Choice
 from blackbox_mcts.constraints.debt import Overdue, Place
-from blackbox_mcts.provider import Span, Step, Token, TopTokens, by_likelihood
+from blackbox_mcts.provider import Hints, Span, Step, Token, TopTokens, by_likelihood
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
-from blackbox_mcts.search.choosing import Chooser
+from blackbox_mcts.search.choosing import Chooser, Odds
 from blackbox_mcts.search.drafting import Brief, Drafter
 from blackbox_mcts.search.forcing import forced, spelt
 from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.pacing import Pacer
 from blackbox_mcts.search.placing import placements
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.search.rating import Rater, Rating
 from blackbox_mcts.search.repetition import out_of_a_loop
+from blackbox_mcts.search.rewinding import Rewinder
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.standing import Standing
 from blackbox_mcts.search.trace import Trace
@@ -81,6 +84,16 @@ class SearchContext:
         return self._rater.has_soft_scorers
 
     @property
+    def step(self) -> str | None:
+        """After which a slow soft scorer wants to be asked. None if all are cheap."""
+        return self._rater.step
+
+    @property
+    def continues(self) -> bool:
+        """False where the endpoint only gives whole replies."""
+        return self._model.abilities.continues
+
+    @property
     def has_format(self) -> bool:
         return bool(self._rules.formats)
 
@@ -95,21 +108,40 @@ class SearchContext:
         """
         return replace(self, _avoids_repeats=avoid)
 
+    def at_temperature(self, temperature: float) -> "SearchContext":
+        return replace(self, _style=replace(self._style, temperature=temperature))
+
     async def draft(
         self,
         prefix: Prefix,
         *,
         seed: int | None = None,
         tries: int = 1,
+        listed: bool = False,
         keep_going: Callable[[Prefix], Awaitable[bool]] | None = None,
     ) -> Prefix:
         """Stream the rest of the text, and rewind wherever it breaks a hard constraint.
 
         Args:
             tries: How many places to try for something owed, such as a keyword. Each costs a request.
+            listed: Keep the top lists, for `other_than`.
             keep_going: Asked after each token. False hangs up, and the unfinished text is returned.
         """
-        return await self._finish(prefix, prefix, replace(self._brief(seed), tries=tries, keep_going=keep_going))
+        brief = replace(self._brief(seed), tries=tries, listed=listed, keep_going=keep_going)
+        return await self._finish(prefix, prefix, brief)
+
+    async def other_than(self, failed: Sequence[Prefix], *, after: Prefix, seed: int) -> Prefix | None:
+        """A way on from `after` that leads to none of `failed`, from their top lists. None if those have no more."""
+        rewinder = Rewinder(self._model, self._rules, Pacer(self._model, self._rules), self._style, seed)
+        return await rewinder.other_than([each for each in failed if each.size > after.size], after)
+
+    async def replies(self, n: int, *, seed: int | None = None) -> list[Prefix]:
+        """Up to `n` whole replies as the model gives them. They may break a rule, and are never mended."""
+        how = self._style.sampling(n, self._rules.room(self.root), self._brief(seed).seed)
+        spans = await self._model.sample(self.root, how, Hints(stops=tuple(self._rules.stops)), listed=n > 1)
+        replies = [self._whole_reply(self.root, span) for span in spans or ()]
+        self._standing.given_up.update(each.digest for each in replies)
+        return replies
 
     async def labels(self) -> list[tuple[Prefix, float]]:
         """Under a `Choice`: a text for each label that the model offers, with its share, the greatest first."""
@@ -135,6 +167,7 @@ class SearchContext:
         if prefix.digest in self._standing.given_up or not self._model.abilities.continues:
             return prefix
         outcome = replace(prefix, finish=None) if prefix.finish == "dead_end" else self._rules.fault(prefix)
+        outcome = outcome or (prefix if self._rules.reviews_sentences else None)
         return await self._finish(self._standing.committed, outcome, self._brief(None)) if outcome else prefix
 
     async def sample(
@@ -145,12 +178,13 @@ class SearchContext:
         Mending costs requests, so of those that break a rule only enough are mended to go on with. With `listed`,
         each token of a result's `lineage()` keeps the top list that it came from, as `step.top`.
         """
-        model, brief = self._model, replace(self._brief(seed), until=min(until or self.max_tokens, self.max_tokens))
+        model, until = self._model, min(until or self.max_tokens, self.max_tokens)
+        brief = replace(self._brief(seed), until=until, reviews=False)
         if not model.abilities.samples or prefix.half_character:
             return await gather(self._drafter(prefix, replace(brief, row=row)).run(prefix) for row in range(n))
         length = max(1, self._rules.room(prefix) - self.max_tokens + brief.until)
         how = self._style.sampling(n, length, derive_seed(brief.seed, prefix.digest))
-        listed = listed or bool(self._avoids_repeats or self._rules.constraints)
+        listed = listed or bool(self._avoids_repeats or self._rules.may_rewind)
         spans = await model.sample(
             prefix, how, self._rules.hints(prefix, may_think=model.abilities.may_think), listed=listed
         )
@@ -253,9 +287,17 @@ class SearchContext:
 
     def commit(self, prefix: Prefix) -> bool:
         """Promise that the final text starts with `prefix`, so that it can be streamed. False if that is not safe."""
-        if safe := not self._rules.constraints and self.wanted == 1 and not self.chosen:
+        if safe := not self._rules.may_rewind and self.wanted == 1 and not self.chosen:
             self._standing.committed = prefix
         return safe
+
+    def value_of(self, prefix: Prefix) -> Any:
+        """The object or the label that a valid text stands for under a schema or a `Choice`, and otherwise None."""
+        return self._rules.typed_format.value(prefix.text) if self._rules.typed_format else None
+
+    def report_shares(self, shares: Mapping[Any, float]) -> None:
+        """For `Result.probabilities`."""
+        self._standing.odds = Odds(dict(shares), (), {})
 
     def watch(self, prefix: Prefix, visits_and_value: Callable[[], tuple[int, float]]) -> None:
         """Figures for the report's tree."""
@@ -281,7 +323,7 @@ class SearchContext:
         )
 
     def _drafter(self, start: Prefix, brief: Brief) -> Drafter:
-        return Drafter(self._model, self._rules, self._trace, start, brief)
+        return Drafter(self._model, self._rules, self._rater, self._trace, start, brief)
 
     async def _finish(self, start: Prefix, outcome: Prefix | Fault, brief: Brief) -> Prefix:
         """With nothing soft to choose by, a draft from the root is the answer, and what is final may be streamed."""
@@ -289,10 +331,11 @@ class SearchContext:
 
         def on_lead(lead: Prefix, final: Prefix) -> None:
             standing.committed = final if is_the_answer else standing.committed
-            standing.update(Rating(prefix=lead))
+            if is_the_answer or not standing.lead.is_rated:
+                standing.update(Rating(prefix=lead))
 
         is_the_answer = standing.streams and start is standing.committed and not brief.keep_going
-        may_stream = is_the_answer and (self._model.abilities.continues or not self._rules.constraints)
+        may_stream = is_the_answer and (self._model.abilities.continues or not self._rules.may_rewind)
         leads = is_the_answer or not standing.lead.is_rated
         text = await self._drafter(
             start, replace(brief, on_lead=on_lead if leads else None, is_windowed=may_stream)

@@ -6,17 +6,20 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 
 from blackbox_mcts.constraints.debt import Place
+from blackbox_mcts.constraints.per_sentence import Rejected
 from blackbox_mcts.errors import ProviderError
 from blackbox_mcts.provider import Hints, Step, by_likelihood
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.scorer import Violation
-from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Style
 from blackbox_mcts.search.pacing import Pacer
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix, fork_of
+from blackbox_mcts.search.rating import Rater
 from blackbox_mcts.search.repetition import RepeatGuard, out_of_a_loop
 from blackbox_mcts.search.rewinding import Rewinder
 from blackbox_mcts.search.rules import Fault, Rules
+from blackbox_mcts.search.step_checks import StepChecks
 from blackbox_mcts.search.trace import Trace
 from blackbox_mcts.text.opening import THINK, thoughts_in
 
@@ -26,7 +29,7 @@ TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them
 # It gives up after so many rewinds, or so many whole replies' worth of tokens, that bring the text no further.
 _FRUITLESS_REWINDS = 48
 _FRUITLESS_REPLIES = 8
-_TEMPERATURE_FOR_ANOTHER_TEXT = 0.7  # A greedy draft would only say the same again.
+_FRUITLESS_SENTENCES = 12  # Each of these rewinds pays a scorer too.
 _TEMPERATURE_AFTER_A_WORD = 0.3  # After a word that it did not choose, a model is less sure, and strays more.
 _LONGEST_COOL_DRAFT = 32  # Tokens. A longer one would begin to repeat itself.
 
@@ -44,13 +47,16 @@ class Brief:
     keep_going: Callable[[Prefix], Awaitable[bool]] | None = None  # Asked after each token.
     on_lead: Callable[[Prefix, Prefix], None] | None = None  # The longest clean draft, and its part that is final.
     is_windowed: bool = False
+    listed: bool = False  # Keep top lists even where no rewind needs them.
+    reviews: bool = True  # Whether `per_sentence` has its say.
     avoids_repeats: bool | None = None  # None: only once the text has been made to pay a debt.
 
 
 class Drafter:
-    def __init__(self, model: Model, rules: Rules, trace: Trace, start: Prefix, brief: Brief) -> None:
+    def __init__(self, model: Model, rules: Rules, rater: Rater, trace: Trace, start: Prefix, brief: Brief) -> None:
         """`start` is never taken back."""
         self._model, self._rules, self._trace, self._brief = model, rules, trace, brief
+        self._rater = rater if brief.reviews and rules.reviews_sentences else None
         self._pacer = Pacer(model, rules)
         seed = derive_seed(brief.seed, start.digest, brief.row)
         self._rewinder = Rewinder(model, rules, self._pacer, brief.style, seed)
@@ -64,9 +70,12 @@ class Drafter:
     async def run(self, outcome: Prefix | Fault) -> Prefix:
         """The text. It is unfinished if it reached `until`, was dismissed or lost, or if the budget ran out."""
         rewinds, furthest, since, best = 0, (False, -1), (0, 0.0), None
+        rejected: list[Fault] = []
         while isinstance(outcome := await self._draft(outcome), Fault):
             self._failed, rewinds = True, rewinds + 1
-            if outcome.prefix.finish and outcome.violation.start in (0, outcome.prefix.characters):
+            if isinstance(outcome.violation, Rejected):
+                rejected.append(outcome)
+            elif outcome.prefix.finish and outcome.violation.start in (0, outcome.prefix.characters):
                 best = max(best or outcome, outcome, key=self._progress)  # A whole reply, with no part to cut.
             if (progress := self._progress(outcome)) > furthest and self._model.abilities.continues:
                 furthest, since = progress, (rewinds, self._spent)
@@ -75,9 +84,7 @@ class Drafter:
             if self._model.exhausted:
                 return best.prefix if best else self._lead
             if not ways:
-                return (
-                    best.prefix if best else replace(self._clean_part(outcome), finish="dead_end", cause=outcome.reason)
-                )
+                return best.prefix if best else self._dead_end(outcome, rejected)
             fault, (way, outcome) = outcome, await self._best_of(ways)
             if fault.is_owed and self._brief.avoids_repeats is not False:
                 self._repeats.watch(way, is_past_its_end=fault.prefix.token.eos and way.size >= fault.prefix.size)
@@ -107,22 +114,44 @@ class Drafter:
         probes = await gather(self._draft(way, way.length + TOKENS_OF_A_PROBE) for way in ways)
         return max(zip(ways, probes, strict=True), key=_promise)
 
-    async def _draft(self, outcome: Prefix | Fault, until: int | None = None) -> Prefix | Fault:
-        """Go on to the end or the first fault. A stream that ends early is taken up again from its last token."""
+    async def _draft(self, start: Prefix | Fault, until: int | None = None) -> Prefix | Fault:
+        """Go on to the end or the first fault. Sentences are reviewed beside the draft, which does not wait."""
+        if isinstance(start, Fault):
+            return start
         until = min(self._brief.until, until or self._brief.until)
+        if not self._rater:
+            outcome = await self._write(start, until, None)
+        else:
+            async with contextlib.aclosing(StepChecks("sentence", self._rater.review, self._on_pass)) as reviews:
+                outcome = await self._write(start, until, reviews)
+                if isinstance(outcome, Prefix):
+                    reviews.see(outcome)
+                faults = [each for each in (await reviews.first_failure(), outcome) if isinstance(each, Fault)]
+                outcome = min(faults, key=lambda fault: fault.violation.start, default=outcome)
+        if (added := (outcome.prefix if isinstance(outcome, Fault) else outcome).size - start.size) or not start.finish:
+            self._spent += self._model.meter.budget.weigh(self._model.bill(start.size, 1, max(1, added)))
+        return outcome
+
+    async def _write(self, start: Prefix, until: int, reviews: StepChecks[Fault] | None) -> Prefix | Fault:
+        """A stream that ends early is taken up again from its last token."""
+        outcome: Prefix | Fault = start
         while isinstance(outcome, Prefix):
             prefix = outcome
             if prefix.finish and prefix.text in self._brief.taken:
                 return Fault(prefix, Violation(0, reason="this text was found before"))
             if prefix.finish or prefix.length >= until or self._dismissed or self._model.exhausted:
                 return (prefix.finish and self._rules.fault(prefix)) or prefix
+            # A cache replays a stream to where it was hung up, and what follows a rejected sentence is not wanted.
+            waits = prefix is start or self._model.abilities.samples
+            if reviews and (not reviews.see(prefix) or (waits and await reviews.first_failure())):
+                return prefix
             if prefix.size and not self._model.abilities.continues:
                 return Fault(prefix, Violation(0, reason="the reply broke off"))
-            if (outcome := await self._request(prefix, until)) is prefix and not self._model.exhausted:
+            if (outcome := await self._request(prefix, until, reviews)) is prefix and not self._model.exhausted:
                 return self._lost(prefix)
         return outcome
 
-    async def _request(self, prefix: Prefix, until: int) -> Prefix | Fault:
+    async def _request(self, prefix: Prefix, until: int, reviews: StepChecks[Fault] | None) -> Prefix | Fault:
         brief, start, pace = self._brief, prefix, self._pacer.pace_of(prefix)
         hints = self._rules.hints(prefix, failed=self._failed, may_think=self._may_think)
         earlier = self._drafts[prefix.digest, hints]
@@ -131,16 +160,15 @@ class Drafter:
         length = self._rules.room(prefix) - (self._rules.max_tokens - until)
         if self._has_thought and not self._model.abilities.continues:  # One request must hold thoughts and answer.
             length += self._rules.max_thinking_tokens
-        listed = bool(self._rules.constraints or brief.keep_going or brief.taken or brief.avoids_repeats)
+        listed = bool(self._rules.may_rewind or brief.listed or brief.taken or brief.avoids_repeats)
         has_a_word = pace is not None and pace.debt.place is Place.WORD and not self._rules.formats
         style = self._style(prefix, is_a_retry=earlier > 0, is_cool=has_a_word and length <= _LONGEST_COOL_DRAFT)
         breaks_loops = has_a_word if brief.avoids_repeats is None else brief.avoids_repeats
-        self._spent += self._model.price(prefix.size, 0)
-        self._advance_lead(prefix)
+        if not reviews:
+            self._advance_lead(prefix)
         steps = self._model.stream(prefix, style.sampling(1, max(1, length), seed), hints, listed=listed, row=brief.row)
         async with contextlib.aclosing(steps):
             async for step in steps:
-                self._spent += 1
                 if not prefix.size and hints != Hints() and not self._may_think and _was_kept_from_thinking(step):
                     self._may_think = True
                     break
@@ -154,19 +182,22 @@ class Drafter:
                 self._has_thought |= bool(prefix.skipped) and not prefix.is_answering
                 if prefix.finish or prefix is not outcome:
                     break
-                self._advance_lead(prefix)
+                if not reviews:
+                    self._advance_lead(prefix)
+                elif not reviews.see(prefix):
+                    break
                 if brief.keep_going and not await brief.keep_going(prefix):
                     self._dismissed = True
                     break
         is_hinted_wrongly = prefix is start and hints != self._rules.hints(
             start, failed=self._failed, may_think=self._may_think
         )
-        return await self._request(start, until) if is_hinted_wrongly else prefix
+        return await self._request(start, until, reviews) if is_hinted_wrongly else prefix
 
     def _style(self, prefix: Prefix, *, is_a_retry: bool, is_cool: bool) -> Style:
         own = self._brief.style.temperature
         if self._repeats.has_repeated(prefix) or (is_a_retry and not own):
-            return replace(self._brief.style, temperature=max(own, _TEMPERATURE_FOR_ANOTHER_TEXT))
+            return replace(self._brief.style, temperature=max(own, TEMPERATURE_FOR_ANOTHER_TEXT))
         return replace(self._brief.style, temperature=min(own, _TEMPERATURE_AFTER_A_WORD) if is_cool else own)
 
     def _lost(self, prefix: Prefix) -> Prefix | Fault:
@@ -191,6 +222,19 @@ class Drafter:
             if self._brief.on_lead:
                 self._brief.on_lead(prefix, self._floor)
 
+    def _on_pass(self, sentence: Prefix) -> None:
+        if not sentence.finish and sentence.size > self._floor.size:
+            self._advance_lead(sentence)
+
+    def _dead_end(self, fault: Fault, rejected: list[Fault]) -> Prefix:
+        """What is clean or, where not even the first sentence would pass, the best try at that."""
+        kept = self._clean_part(fault)
+        tries = [(each.violation, each) for each in rejected if isinstance(each.violation, Rejected)]
+        if tries and not kept.text.strip():
+            violation, fault = max(tries, key=lambda pair: pair[0].score)
+            kept = replace(fault.prefix, head=fault.prefix.text[: violation.end], tail="")
+        return replace(kept, finish="dead_end", cause=fault.reason)
+
     def _clean_part(self, fault: Fault) -> Prefix:
         """The longest draft, less any part that was struck out."""
         first = fault.prefix.token_at(fault.violation.start)
@@ -211,9 +255,8 @@ class Drafter:
     def _is_hopeless(self, fault: Fault, rewinds: int, rewinds_before: int, spent_before: float) -> bool:
         probes = self._model.price(fault.prefix.size, TOKENS_OF_A_PROBE) * (self._brief.tries - 1) * fault.is_owed
         reply = self._model.price(self._start.size, self._rules.max_tokens) + probes
-        fruitless = (
-            rewinds - rewinds_before > _FRUITLESS_REWINDS or self._spent - spent_before >= _FRUITLESS_REPLIES * reply
-        )
+        most = _FRUITLESS_SENTENCES if isinstance(fault.violation, Rejected) else _FRUITLESS_REWINDS
+        fruitless = rewinds - rewinds_before > most or self._spent - spent_before >= _FRUITLESS_REPLIES * reply
         return fruitless or rewinds > 2 * self._rules.max_tokens + _FRUITLESS_REWINDS
 
 

@@ -27,6 +27,8 @@ from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.search.prefix import Prefix
 
+TEMPERATURE_FOR_ANOTHER_TEXT = 0.7  # A greedy draft would only say the same again.
+
 # So many failures with no success between them are the endpoint's fault, not the prefixes'.
 _FAILURES_IN_A_ROW = 4
 _SPAN_TOP_K = 20  # A span has a list at every position, and long ones slow a server down.
@@ -117,6 +119,9 @@ class Model:
         """Of one request after a prefix of `start` tokens, in generated tokens."""
         return self.meter.budget.weigh(one_request(self._prompt_length + start, length))
 
+    def exhaust(self) -> None:
+        self.exhausted = True
+
     def resume(self) -> None:
         """Release the reserve, and forget what the budget refused."""
         self.meter.reserve = Bill()
@@ -147,7 +152,7 @@ class Model:
         try:
             yield
         except BudgetError:
-            self.exhausted = True
+            self.exhaust()
         except PrefixError as error:
             self._failures += 1
             if self._failures >= _FAILURES_IN_A_ROW:

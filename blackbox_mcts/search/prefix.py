@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 from blackbox_mcts.provider import Step, Token
 from blackbox_mcts.result import FinishReason
@@ -36,7 +37,8 @@ class Prefix:
     logprob_is_exact: bool = True
     digest: bytes = b""  # Identifies the tokens.
     finish: FinishReason | None = None
-    cause: str | None = None  # Of a dead end.
+    cause: str | None = None  # Why it is no answer, as at a dead end.
+    value: Any = None  # What a method found that it stands for.
 
     @property
     def text(self) -> str:

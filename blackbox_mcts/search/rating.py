@@ -1,18 +1,18 @@
 """What the scorers say about a prefix. They are asked once for each text."""
 
-import asyncio
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
+from blackbox_mcts.constraints.per_sentence import PerSentence, Rejected, alone, sentences_of
 from blackbox_mcts.errors import blaming
 from blackbox_mcts.result import Score, Verdict
-from blackbox_mcts.runtime.tasks import cancel, gather
-from blackbox_mcts.scorer import Candidate, Scorer, Term, is_hard, scores_from, verdict_from, weighted_product
+from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.scorer import Candidate, Scorer, Term, is_hard, step_of, verdict_from, weighted_product
+from blackbox_mcts.search.memo import Memo, Purse
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.rules import Rules
+from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.trace import Trace
 
 
@@ -25,6 +25,7 @@ class Rating:
     hard_score: float | None = None
     constraints_missed: int = 0
     soft_met: bool = True
+    falls_short: bool = False  # A soft scorer that has an opinion gave less than `min_score`.
     is_rated: bool = False  # False for a prefix that the scorers have not seen yet.
 
     @property
@@ -40,7 +41,8 @@ class Rating:
 
     @property
     def satisfied(self) -> bool:
-        return self.is_rated and self.ended_well and all(score.verdict is Verdict.MET for score in self.scores)
+        are_met = all(score.verdict is Verdict.MET for score in self.scores)
+        return self.is_rated and self.ended_well and are_met and not self.prefix.cause
 
     @property
     def standing(self) -> tuple[bool, int, bool, bool]:
@@ -53,14 +55,23 @@ class Rating:
         return alpha * math.log(max(score, 1e-300)) + (1 - alpha) * self.prefix.logprob
 
 
+def is_soft(scorer: Scorer) -> bool:
+    return not isinstance(scorer, PerSentence) and not is_hard(scorer)
+
+
 class Rater:
-    def __init__(self, terms: Sequence[Term], rules: Rules, min_score: float, trace: Trace) -> None:
+    def __init__(self, terms: Sequence[Term], rules: Rules, min_score: float, trace: Trace, purse: Purse) -> None:
         self._trace = trace
         self._terms = terms
         self._rules = rules
         self._min_score = min_score
-        self._memos = [_Memo(scorer) for scorer, _ in terms]
-        self._soft = [not is_hard(scorer) for scorer, _ in terms]
+        self._soft = [is_soft(scorer) for scorer, _ in terms]
+        self._memos = [
+            Memo(each.of_a_sentence, purse, step="reply")
+            if isinstance(each, PerSentence)
+            else Memo(each, purse if soft else None, step=step_of(each) if soft else None, keep=sum(self._soft))
+            for (each, _), soft in zip(terms, self._soft, strict=True)
+        ]
 
     @property
     def scored_texts(self) -> int:
@@ -70,19 +81,20 @@ class Rater:
     def has_soft_scorers(self) -> bool:
         return any(self._soft)
 
+    @property
+    def step(self) -> str | None:
+        """After which the slow soft scorers want to be asked. None if there are none."""
+        steps = [memo.step for memo in compress(self._memos, self._soft) if memo.step]
+        return min(steps, key=lambda step: step == "reply", default=None)
+
     async def rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
-        ratings = await self._rate(prefixes)
+        ratings = await self._rate(prefixes, for_free=False)
         self._trace.note((rating.prefix, rating.score) for rating in ratings)
         return ratings
 
     async def score_quietly(self, prefixes: Sequence[Prefix]) -> list[float | None]:
-        """For prefixes that are no part of the search."""
-        return [rating.score for rating in await self._rate(prefixes)]
-
-    async def _rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
-        candidates = [self._rules.candidate(prefix) for prefix in prefixes]
-        columns = await gather(memo.scores(candidates) for memo in self._memos)
-        return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]
+        """For prefixes that are no part of the search. A slow scorer is not asked again."""
+        return [rating.score for rating in await self._rate(prefixes, for_free=True)]
 
     async def reread(self, prefixes: Sequence[Prefix]) -> list[float | None]:
         """The soft score of each prefix in its scorers' second view, or in the first where they have no other."""
@@ -95,28 +107,51 @@ class Rater:
         rows = ([column[row] for column in columns] for row in range(len(prefixes)))
         return [weighted_product(zip(row, weights, strict=True)) for row in rows]
 
+    async def review(self, prefix: Prefix, start: int, end: int) -> Fault | None:
+        """What is wrong with one sentence of `prefix`, by the scorers that check each."""
+        sentence = alone(self._rules.candidate(prefix), start, end)
+        pairs = zip((scorer for scorer, _ in self._terms), self._memos, strict=True)
+        own = [(scorer, memo) for scorer, memo in pairs if isinstance(scorer, PerSentence)]
+        for (scorer, _), [score] in zip(own, await gather(memo.scores([sentence]) for _, memo in own), strict=True):
+            if score is None or score < self._min_score:
+                reason = f"{sentence.text[:80]!r} scored {score or 0:.2f}, below min_score"
+                return Fault(prefix, Rejected(start, end=end, score=score or 0.0, reason=reason), scorer)
+        return None
+
     async def aclose(self) -> None:
         await gather(memo.aclose() for memo in self._memos)
 
+    async def _rate(self, prefixes: Sequence[Prefix], *, for_free: bool) -> list[Rating]:
+        candidates = [self._rules.candidate(prefix) for prefix in prefixes]
+
+        async def column(scorer: Scorer, memo: Memo) -> list[float | None]:
+            if not isinstance(scorer, PerSentence):
+                return await memo.scores(candidates, for_free=for_free)
+            rows = await gather(memo.scores(sentences_of(each), for_free=for_free) for each in candidates)
+            return [None if None in row else min((score or 0.0 for score in row), default=None) for row in rows]
+
+        columns = await gather(column(scorer, memo) for (scorer, _), memo in zip(self._terms, self._memos, strict=True))
+        return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]
+
     def _rating(self, prefix: Prefix, values: list[float | None]) -> Rating:
-        candidate = self._rules.candidate(prefix)
-        scores, constraints_missed = [], 0
+        candidate, scores, factors = self._rules.candidate(prefix), list[Score](), list[float | None]()
         for (scorer, _), soft, value in zip(self._terms, self._soft, values, strict=True):
-            if soft:
-                verdict = Verdict.MET if value is not None and value >= self._min_score else Verdict.UNMET
-            else:
-                verdict = verdict_from(scorer, candidate) or Verdict.UNMET
-                constraints_missed += verdict is not Verdict.MET
-            scores.append(Score(name=scorer.name, score=value, verdict=verdict))
+            is_high = value is not None and value >= self._min_score
+            is_hard = not soft and not isinstance(scorer, PerSentence)
+            verdict = verdict_from(scorer, candidate) if is_hard else Verdict.MET if is_high else None
+            scores.append(Score(name=scorer.name, score=value, verdict=verdict or Verdict.UNMET))
+            factors.append(value if soft or is_hard or value is None else float(is_high))
+        missed = [(soft, score) for score, soft in zip(scores, self._soft, strict=True) if score.verdict != Verdict.MET]
         return Rating(
             prefix=prefix,
             scores=tuple(scores),
             score=weighted_product(zip(values, (weight for _, weight in self._terms), strict=True)),
-            soft_score=self._product(values, soft=True),
-            hard_score=self._product(values, soft=False),
-            constraints_missed=constraints_missed,
+            soft_score=self._product(factors, soft=True),
+            hard_score=self._product(factors, soft=False),
+            constraints_missed=sum(not soft for soft, _ in missed),
             is_rated=True,
-            soft_met=all(score.verdict is Verdict.MET for score, soft in zip(scores, self._soft, strict=True) if soft),
+            soft_met=not any(soft for soft, _ in missed),
+            falls_short=any(soft and score.score is not None for soft, score in missed),
         )
 
     def _product(self, values: list[float | None], *, soft: bool) -> float | None:
@@ -127,26 +162,3 @@ class Rater:
 def _reread(scorer: Scorer, candidate: Candidate) -> Candidate:
     with blaming(scorer):
         return scorer.reread(candidate) or candidate
-
-
-class _Memo:
-    """One scorer's scores, including those still being computed."""
-
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
-        self._places: dict[bytes, tuple[asyncio.Task[list[float | None]], int]] = {}
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    async def scores(self, candidates: Sequence[Candidate]) -> list[float | None]:
-        keys = [hashlib.blake2b(repr(candidate).encode(), digest_size=12).digest() for candidate in candidates]
-        new = {key: candidate for key, candidate in zip(keys, candidates, strict=True) if key not in self._places}
-        if new:
-            batch = asyncio.create_task(scores_from(self._scorer, list(new.values())))
-            self._places.update({key: (batch, index) for index, key in enumerate(new)})
-        places = [self._places[key] for key in keys]
-        return [(await batch)[index] for batch, index in places]
-
-    async def aclose(self) -> None:
-        await cancel({batch for batch, _ in self._places.values()})

@@ -3,22 +3,26 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from blackbox_mcts.constraints.base import Wording
 from blackbox_mcts.constraints.debt import Overdue, Place
 from blackbox_mcts.constraints.format import Format
+from blackbox_mcts.constraints.per_sentence import Rejected
 from blackbox_mcts.errors import NoLogprobsError
 from blackbox_mcts.search.forcing import forced, offered_endings, spelt
-from blackbox_mcts.search.model import Model, Style
+from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Style
 from blackbox_mcts.search.pacing import Pacer
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.tree import Node, Tree, Way, descend
+from blackbox_mcts.text.units import has_words
 from blackbox_mcts.text.words import respells
 
 _BLIND_TRIES = 3  # Drafts from one prefix whose top list is unknown, before going further back.
+_SENTENCES_BEFORE_AN_END = 4  # Rejected at one place, before the reply ends there if the model offered that.
+_CLOSING_MARKS = " \t\r\n.!?…。！？\"'”’»)]*"  # With other marks after it, it would be the same sentence.
 
 
 class Rewinder:
@@ -30,6 +34,7 @@ class Rewinder:
         self._tree = Tree()
         self._pacer = pacer
         self._tried = Counter[bytes]()
+        self._rejected = Counter[bytes]()  # By the prefix before the sentence.
 
     async def rewind(self, fault: Fault, floor: int, count: int) -> list[Prefix]:
         """Up to `count` ways on, best first, that keep the first `floor` tokens. None at all means that it is stuck."""
@@ -37,7 +42,9 @@ class Rewinder:
         floor = max(floor, prefix.skipped)
         if prefix.size <= floor:
             return []
-        if fault.is_owed and not fault.is_of_a_format:
+        if isinstance(fault.violation, Rejected):
+            found = await self._another_sentence(prefix, fault.violation.start, floor)
+        elif fault.is_owed and not fault.is_of_a_format:
             found = await self._pacer.ways(fault, floor=floor, count=count, tried=self._tried)
             found = found or await self._going_on(fault, floor)
         elif fault.is_owed and prefix.finish == "length":
@@ -48,6 +55,32 @@ class Rewinder:
             found = await self._replacement(fault, floor)
         self._tried.update(each.digest for each in found)
         return found
+
+    async def other_than(self, failed: Sequence[Prefix], stem: Prefix) -> Prefix | None:
+        """Sample on from `stem` as if the model could say none of `failed`, until a token is new."""
+        for each in failed:
+            last_word = each if each.finish else each.token_at(len(each.text.rstrip(_CLOSING_MARKS)) - 1)
+            struck = each.ancestor(max(stem.size + 1, last_word.size))
+            assert struck.parent
+            self._tree.strike(struck)
+            self._tree.back_up(struck.parent, stem.size)
+        if not await self._list(anchor := self._tree.node(stem)):
+            return stem
+        for way in anchor.ways.values():
+            way.share *= has_words(stem.text) or not way.step.token.eos  # Saying nothing passes most checks.
+        style = replace(self._style, temperature=max(self._style.temperature, TEMPERATURE_FOR_ANOTHER_TEXT))
+        return await self._listed(anchor, stem.size, True, style)
+
+    async def _another_sentence(self, prefix: Prefix, start: int, floor: int) -> list[Prefix]:
+        stem = prefix.ancestor(max(floor, prefix.token_at(start).size - 1))
+        self._rejected[stem.digest] += 1
+        other = await self.other_than([replace(prefix, finish=None)], stem)
+        may_end = not other or self._rejected[stem.digest] >= _SENTENCES_BEFORE_AN_END or prefix.finish == "length"
+        if may_end and has_words(stem.text):
+            before = stem.token_at(len(stem.text.rstrip()) - 1).size  # The end may have been offered before a break.
+            offered = offered_endings(self._rules, prefix.ancestor(stem.size + 1), max(floor, before))
+            other = next((each for each in offered if each.token.eos and each.digest not in self._tried), other)
+        return [other] if other else []
 
     async def _going_on(self, fault: Fault, floor: int) -> list[Prefix]:
         """Where nothing of ours can be placed, the model has to write more, or something else."""
@@ -88,9 +121,10 @@ class Rewinder:
         longer = forced(self._rules, struck.parent, steps, TYPICAL_LOGPROB)
         return None if longer is None or longer.digest in self._tried else longer
 
-    async def _listed(self, anchor: Node, floor: int, nearest: bool) -> Prefix | None:
+    async def _listed(self, anchor: Node, floor: int, nearest: bool, style: Style | None = None) -> Prefix | None:
+        style = style or self._style
         while start := self._tree.select(anchor.prefix, floor, nearest=nearest):
-            node, way = descend(start, self._rng, self._style.temperature, self._style.top_p)
+            node, way = descend(start, self._rng, style.temperature, style.top_p)
             if longer := self._take(node.prefix, way):
                 return longer
             way.share = 0.0

@@ -10,10 +10,11 @@ from itertools import zip_longest
 from blackbox_mcts.constraints.base import Constraint
 from blackbox_mcts.constraints.debt import Debt, Overdue
 from blackbox_mcts.constraints.format import Format
+from blackbox_mcts.constraints.per_sentence import Rejected
 from blackbox_mcts.errors import blaming
 from blackbox_mcts.provider import Hints, Step
 from blackbox_mcts.result import FinishReason
-from blackbox_mcts.scorer import Candidate, Violation, violation_from
+from blackbox_mcts.scorer import Candidate, Scorer, Violation, violation_from
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.text.opening import answer_start, thoughts_in
 from blackbox_mcts.text.sentences import end_of_sentences, whole_sentences
@@ -29,12 +30,12 @@ class Fault:
 
     prefix: Prefix
     violation: Violation
-    constraint: Constraint | None = None  # None where no rule is at fault, as with bytes that are no text.
+    constraint: Scorer | None = None  # None where no rule is at fault, as with bytes that are no text.
 
     @property
     def is_owed(self) -> bool:
         is_at_the_end = bool(self.prefix.finish and self.constraint) and self.violation.start == self.prefix.characters
-        return is_at_the_end or isinstance(self.violation, Overdue)
+        return (is_at_the_end and not isinstance(self.violation, Rejected)) or isinstance(self.violation, Overdue)
 
     @property
     def is_of_a_format(self) -> bool:
@@ -59,6 +60,11 @@ class Rules:
     max_sentences: int | None
     stops: Sequence[str]
     constraints: Sequence[Constraint]
+    reviews_sentences: bool = False  # Whether slower constraints check each sentence too.
+
+    @property
+    def may_rewind(self) -> bool:
+        return bool(self.constraints) or self.reviews_sentences
 
     @functools.cached_property
     def formats(self) -> list[Format]:

@@ -84,7 +84,7 @@ class CallReader:
     token_limit: int
     n_limit: int
     prompt_of: Callable[[Prompt], Prompt]
-    scorer_of: Callable[[str | None, Sequence[Scorer]], Scorer | None]  # From a call's own label and constraints.
+    scorer_of: Callable[[str | None, Sequence[Scorer], str | None], Scorer | None]  # A label, rules and a source.
 
     def read(self, data: bytes, *, chat: bool) -> Call:
         body = _checked_fields(data, "messages" if chat else "prompt")
@@ -102,7 +102,7 @@ class CallReader:
         Job(**options)
         return Call(
             prompt=checked_prompt(self.prompt_of(_prompt(body))),
-            scorer=self.scorer_of(body.get("label"), _constraints(body)),
+            scorer=self.scorer_of(body.get("label"), _constraints(body), body.get("source")),
             options=options,
             streams=body.get("stream", False),
             streams_usage=bool(body.get("stream_options", {}).get("include_usage")),

@@ -85,8 +85,8 @@ class ClassifierScorer(_ModelScorer):
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
         rows = await self._model.outputs([(self._text(candidate),) for candidate in candidates])
         if self._model.independent_labels:
-            return [_softmax([row[self._index], 0.0], 0) for row in rows]
-        return [_softmax(row, self._index) for row in rows]
+            return [softmax([row[self._index], 0.0], 0) for row in rows]
+        return [softmax(row, self._index) for row in rows]
 
 
 class ZeroShotScorer(_ModelScorer):
@@ -126,8 +126,8 @@ class ZeroShotScorer(_ModelScorer):
         count, (yes, no) = len(self._hypotheses), self._outputs
         rows = await self._model.outputs([(self._text(each), text) for each in candidates for text in self._hypotheses])
         if count == 1:
-            return [_softmax([row[yes], row[no]], 0) for row in rows]
-        return [_softmax([row[yes] for row in rows[at : at + count]], 0) for at in range(0, len(rows), count)]
+            return [softmax([row[yes], row[no]], 0) for row in rows]
+        return [softmax([row[yes] for row in rows[at : at + count]], 0) for at in range(0, len(rows), count)]
 
 
 class TopicScorer(_ModelScorer):
@@ -157,7 +157,7 @@ class TopicScorer(_ModelScorer):
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
         topic, *texts = await self._model.outputs([(self._topic,), *((self._text(each),) for each in candidates)])
         cosines = (sum(a * b for a, b in zip(topic, text, strict=True)) for text in texts)
-        return [_softmax([_STEEPNESS * (cosine - self._threshold), 0.0], 0) for cosine in cosines]
+        return [softmax([_STEEPNESS * (cosine - self._threshold), 0.0], 0) for cosine in cosines]
 
 
 def is_entailment_model(labels: Sequence[str]) -> bool:
@@ -173,6 +173,6 @@ def entailment_outputs(name: str, labels: Sequence[str]) -> tuple[int, int]:
     return folded.index("entailment"), folded.index(opposite)
 
 
-def _softmax(logits: Sequence[float], index: int) -> float:
+def softmax(logits: Sequence[float], index: int) -> float:
     peak = max(logits)
     return math.exp(logits[index] - peak) / sum(math.exp(logit - peak) for logit in logits)

@@ -23,11 +23,15 @@ log = logging.getLogger("blackbox_mcts")
 
 
 async def connect(transport: Transport, name: str, model: str | None) -> Api:
-    listed = [] if name == "logits" else await _optional(transport, "models", _read_models) or []
+    listed = [] if name == "logits" else await listed_models(transport)
     server = _choose_model(listed, model)
     api = (await _recognise(transport, server) if name == "auto" else APIS[name])(transport, server)
     await api.meet()
     return api
+
+
+async def listed_models(transport: Transport) -> list[Server]:
+    return await _optional(transport, "models", _read_models) or []
 
 
 def _read_models(body: Any) -> list[Server]:

@@ -14,7 +14,7 @@ from blackbox_mcts import InputError
 
 KEY_VARIABLE = "BLACKBOX_MCTS_API_KEY"
 
-_ROUTE = re.compile(r"(/chat)?/completions$")
+_ROUTE = re.compile(r"((/chat)?/completions|/predict|/classify|/rerank)$")
 _VERSIONED = re.compile(r"/(v\d\w*|beta)(/openai)?$|/openai/deployments/")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|sig|cookie|pass|code", re.IGNORECASE)
 

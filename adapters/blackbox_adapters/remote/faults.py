@@ -86,7 +86,9 @@ def classify(status: int, headers: Mapping[str, str], body: Any, where: str, red
     if any(code in _NO_CREDIT for code in codes) or (status == 402 and wait is None):
         return ProviderError(f"{answer}: the account has no credit or quota left; add some, or use another key.")
     if status in (401, 403):
-        return ProviderError(f"{answer}: the API key is missing or refused; set {KEY_VARIABLE} to a valid one.")
+        return ProviderError(
+            f"{answer}: the API key is missing or refused; set {KEY_VARIABLE}, or the variable named for this server."
+        )
     if 300 <= status < 400:
         return RejectedError(f"{answer}, a redirect, which is never followed; pass the final URL.", status=status)
     if any(code in _OVERFLOW for code in codes) or (status < 429 and any(words in said for words in _OVERFLOW_WORDS)):

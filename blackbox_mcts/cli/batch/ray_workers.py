@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from blackbox_mcts import BlackboxError, InputError
-from blackbox_mcts.batch.ledger import CapReachedError, Ledger
+from blackbox_mcts.batch.ledger import Ledger
 from blackbox_mcts.batch.rows import Rows
 from blackbox_mcts.batch.table import Cells, cell
 from blackbox_mcts.batch.worker import Outcome, Worker
 from blackbox_mcts.billing.budget import Bill, Budget
-from blackbox_mcts.cli.batch.from_flags import build_worker, own_constraints
-from blackbox_mcts.errors import describe
+from blackbox_mcts.cli.batch.from_flags import build_worker
+from blackbox_mcts.cli.columns import own_constraints
+from blackbox_mcts.errors import CapReachedError, describe
 from blackbox_mcts.runtime.loop import run_blocking
 
 _RESTARTS = 3  # Of a worker that dies on one row.

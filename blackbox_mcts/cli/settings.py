@@ -1,0 +1,23 @@
+"""Flags as they are stored beside results."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from blackbox_mcts.cli.scorer_flags import is_url
+
+
+def storable(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that are set, so that a flag added later locks nothing. A URL may hold a key, so it counts by its hash."""
+    urls = {name: _hidden(settings[name]) for name in ("judge_url", "reranker") if settings[name]}
+    urls["classifier"] = list(map(_hidden, settings["classifier"]))
+    return {name: value for name, value in (settings | urls).items() if value}
+
+
+def _hidden(name: str) -> Any:
+    return hashlib.sha256(ascii(name).encode()).hexdigest() if is_url(name) else name
+
+
+def digest_of(path: str) -> str:
+    file = Path(path).expanduser()
+    return hashlib.sha256(file.read_bytes() if file.is_file() else b"").hexdigest()
