@@ -68,7 +68,8 @@ def test_runaway_cost(cli, method):
         flags = ["--url", server.url, "--max-requests", 10, "--concurrency", 16, "--json", "--method", method]
         outcome = cli("generate", "Our new bakery", "--keywords", "zeppelin", *flags)
     assert outcome.json["usage"]["requests"] == server.requests <= 10
-    assert outcome.json["usage"]["prompt_tokens"] == server.prompt_tokens
+    # The prompt of a failed attempt that the cap leaves no retry for is only estimated.
+    assert server.prompt_tokens <= outcome.json["usage"]["prompt_tokens"] <= 1.02 * server.prompt_tokens
     assert ("zeppelin" in outcome.json["text"]) == outcome.json["satisfied"] == (method == "mcts")
 
 

@@ -15,7 +15,9 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/typed-answers.md", "docs/extending.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/rules.md", "docs/typed-answers.md", "docs/extending.md", "docs/judges-and-votes.md"]
+)
 def test_the_python_examples_run(page, smollm2, monkeypatch):
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda name: smollm2)
     names = {"__name__": "example"}

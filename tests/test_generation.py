@@ -33,13 +33,14 @@ from fakes import METHODS, Table, each_method, toy_logprobs, toy_score
 
 
 def test_the_export_lists():
-    adapters = "ClassifierScorer RemoteProvider TopicScorer TransformersProvider ZeroShotScorer"
+    adapters = """ClassifierScorer Grounded RemoteClassifier RemoteProvider RemoteReranker TopicScorer
+    TransformersProvider ZeroShotScorer"""
     assert sorted(blackbox_adapters.__all__) == adapters.split()
     expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities Choice Forbid GeDiProvider InputError
     JsonSchema Keywords Length LogitProvider MCTS Meter Method PPLMCTS PrefixError Progress ProviderError Query Regex
     Rerank Result Sample Sampling Scorer ScorerError SearchContext Span Step Token TopTokens Usage Verdict Violation
     agenerate agenerate_batch astream checker generate generate_batch hard when_finished
-    Count EndsWith LetterCase Nth StartsWith parse_rules"""
+    Count EndsWith LetterCase Nth StartsWith parse_rules JudgeScorer Vote boxed last_number per_sentence"""
     assert sorted(blackbox_mcts.__all__) == sorted(expected.split())
 
 

@@ -200,7 +200,22 @@ async def test_chat_with_a_real_model_a_label_and_a_schema():
 async def test_forbid_choices_and_a_source(complete):
     assert "r" not in (await complete(extra_body={"forbid": "r"})).choices[0].text
     chosen = await complete(extra_body={"choices": ["lamp", "river"]})
-    assert chosen.choices[0].value == max(chosen.probabilities, key=chosen.probabilities.get)
+    assert (chosen.choices[0].value, list(chosen.probabilities)) == ("lamp", ["river", "lamp"])  # The scorer's say.
     schema = {"schema": {"enum": ["Thai", "Greek"], "x-quoted": True}}
     quoted = {"response_format": {"type": "json_schema", "json_schema": schema}, "source": "A greek place."}
     assert (await complete(extra_body=quoted)).choices[0].value == "Greek"
+
+
+async def test_rules(complete):
+    rules = [{"rule": "count", "unit": "words", "at_most": 3}, {"rule": "letter_case", "case": "upper"}]
+    text = (await complete(extra_body={"rules": rules})).choices[0].text
+    assert (text.isupper(), len(text.split()) <= 3) == (True, True)
+    with pytest.raises(openai.BadRequestError, match="starts_with"):
+        await complete(extra_body={"rules": [{"rule": "rhyme"}]})
+
+
+async def test_a_vote_gives_its_answer_and_shares(model):
+    with serving("--url", model.url, "--api=openai", "--answer", r"^ (\w+)", "--max-tokens=3") as url:
+        async with client_of(url) as client:
+            reply = await client.completions.create(model="any", prompt="red", seed=0)
+    assert reply.choices[0].value == reply.choices[0].text.split()[0] == next(iter(reply.probabilities))
