@@ -22,7 +22,7 @@ from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.methods.ppl_mcts.method import PPLMCTS
 from blackbox_mcts.methods.rerank import Rerank, Sample
 from blackbox_mcts.methods.vote.method import Vote
-from blackbox_mcts.provider import Capabilities, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
+from blackbox_mcts.provider import Capabilities, Ending, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.result import Progress, Result, Usage, Verdict
 from blackbox_mcts.scorer import Candidate, Scorer, Violation
 from blackbox_mcts.scorers.function import checker, hard, when_finished
@@ -47,6 +47,7 @@ __all__ = [
     "Capabilities",
     "Choice",
     "Count",
+    "Ending",
     "EndsWith",
     "Forbid",
     "GeDiProvider",

@@ -1,9 +1,9 @@
 """The entry points: one async core, as a blocking call, a coroutine and a stream."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from os import PathLike
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from blackbox_mcts.billing.budget import Budget
 from blackbox_mcts.job import Job
@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     min_score: float
     budget: Budget | None
     cache: str | PathLike[str] | None
+    request_fields: Mapping[str, Any] | None
+    logprobs: int | None
 
 
 def generate(
@@ -64,6 +66,9 @@ def generate(
         min_score: What each soft scorer must reach for the text to be `satisfied` (0.5).
         budget: Caps on requests, seconds and money.
         cache: An SQLite file that keeps the model's replies.
+        request_fields: Fields of OpenAI's API for this generation's requests, such as `tools`. An endpoint that
+            lacks one goes without.
+        logprobs: Fill `Result.logprobs`, with so many alternatives for each token.
     """
     return run_blocking(agenerate(prompt, provider, scorer, on_progress=on_progress, report=report, **options))
 

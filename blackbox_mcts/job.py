@@ -1,13 +1,16 @@
 """The settings of one generation, checked before anything is spent."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
+from typing import Any
 
 from blackbox_mcts.billing.budget import Budget
 from blackbox_mcts.errors import InputError, require_between, require_count
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import LogitProvider, Prompt
+from blackbox_mcts.text.messages import calls_of, plain, text_of
 
 MAX_PROMPT_CHARACTERS = 4_000_000
 TOKENS_OF_A_CONTINUATION = 30
@@ -28,8 +31,14 @@ class Job:
     min_score: float = 0.5
     budget: Budget | None = None
     cache: str | PathLike[str] | None = None
+    request_fields: Mapping[str, Any] | None = None
+    logprobs: int | None = None
 
     def __post_init__(self) -> None:
+        if self.request_fields is not None and _json_copy(self.request_fields) is None:
+            raise InputError("request_fields is no JSON object; pass a dictionary, such as {'tools': [...]}.")
+        if self.logprobs is not None:
+            require_count("logprobs", self.logprobs, least=0, most=20)
         if self.max_tokens is not None:
             require_count("max_tokens", self.max_tokens, most=100_000)
         require_count("max_thinking_tokens", self.max_thinking_tokens, most=100_000)
@@ -66,19 +75,41 @@ def checked_provider(provider: object) -> LogitProvider:
     return provider
 
 
-def checked_prompt(prompt: Prompt) -> str | list[dict[str, str]]:
+def checked_prompt(prompt: Prompt) -> str | list[dict[str, Any]]:
     """A copy that the caller cannot change under a running search."""
-    if not isinstance(prompt, str) and not (isinstance(prompt, Sequence) and prompt and all(map(_is_message, prompt))):
+    if not isinstance(prompt, str) and not (isinstance(prompt, Sequence) and prompt):
         raise InputError("the prompt has the wrong form; pass a string, or messages with a `role` and a `content`.")
-    text = prompt if isinstance(prompt, str) else "".join(message["content"] for message in prompt)
+    messages = [] if isinstance(prompt, str) else [_checked_message(each, at) for at, each in enumerate(prompt, 1)]
+    text = prompt if isinstance(prompt, str) else "".join(text_of(each) + calls_of(each) for each in messages)
     if len(text) > MAX_PROMPT_CHARACTERS:
         raise InputError(f"the prompt has more than {MAX_PROMPT_CHARACTERS:,} characters; shorten it.")
     try:
         text.encode()
     except UnicodeEncodeError:
         raise InputError("the prompt is not valid text; pass it as UTF-8.") from None
-    return prompt if isinstance(prompt, str) else [dict(message) for message in prompt]
+    return prompt if isinstance(prompt, str) else messages
 
 
-def _is_message(message: object) -> bool:
-    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
+def _checked_message(message: object, number: int) -> dict[str, Any]:
+    copy = _json_copy(message)
+    content = copy and copy.get("content")
+    is_parts = isinstance(content, list) and all(map(_is_part, content))
+    is_a_call = copy and content is None and copy.get("role") == "assistant"
+    if not copy or not isinstance(copy.get("role"), str) or not (isinstance(content, str) or is_parts or is_a_call):
+        raise InputError(
+            f"message {number} of the prompt has the wrong form; pass a dictionary with a `role` and a `content`, "
+            "which is a text or a list of parts that each have a `type`."
+        )
+    return plain(copy)
+
+
+def _is_part(part: object) -> bool:
+    kind = part.get("type") if isinstance(part, dict) else None
+    return isinstance(part, dict) and isinstance(kind, str) and (kind != "text" or isinstance(part.get("text"), str))
+
+
+def _json_copy(fields: object) -> dict[str, Any] | None:
+    try:
+        return json.loads(json.dumps(dict(fields))) if isinstance(fields, Mapping) else None
+    except (TypeError, ValueError, RecursionError):
+        return None

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal
 
 from blackbox_mcts.billing.meter import Meter
 from blackbox_mcts.errors import ProviderError
 from blackbox_mcts.runtime.loop import Closeable
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.text.messages import begun_reply, calls_of, media_in, text_of
 
-Prompt = str | Sequence[Mapping[str, str]]  # A text to continue, or chat messages with a `role` and a `content`.
+Prompt = str | Sequence[Mapping[str, Any]]  # A text to continue, or chat messages as in OpenAI's API.
 
 _SMALLEST_PIECE = 16  # Tokens.
+_TOKENS_OF_AN_IMAGE = 800
+_MOST_TOKENS_OF_AN_IMAGE = 16_384
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Query:
     temperature: float = 1.0  # Only for `TopTokens.log_tempered_mass`: the values are never tempered.
     prompt_tokens: Sequence[Token] | None = None  # What `encode_prompt` returned.
     hints: Hints = field(default_factory=Hints)  # For sampling.
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)  # The caller's `request_fields`.
     meter: Meter = field(default_factory=Meter, compare=False, repr=False)
 
     @property
@@ -66,23 +72,35 @@ class Query:
         continuation = b"".join(token.data for token in self.tokens).decode(errors="ignore")
         if isinstance(self.prompt, str):
             return self.prompt + continuation
-        turns = "".join(f"{message['role']}: {message['content']}\n" for message in self.prompt)
-        return f"{turns}assistant:{continuation}"
+        begun = begun_reply(self.prompt)
+        closed = self.prompt if begun is None else self.prompt[:-1]
+        turns = "".join(f"{message['role']}: {text_of(message)}{calls_of(message)}\n" for message in closed)
+        return f"{turns}assistant:{f' {begun}' if begun else ''}{continuation}"
 
     @property
     def length(self) -> int:
         """In tokens. A prompt that was not tokenised is taken to have four bytes a token, and a token a word."""
         if self.prompt_tokens is not None:
             return len(self.prompt_tokens) + len(self.tokens)
-        text = Query(self.prompt).text
-        return max(math.ceil(len(text.encode()) / 4), text.count(" ")) + len(self.tokens)
+        text = Query(self.prompt).text + self._tools
+        own = max(math.ceil(len(text.encode()) / 4), text.count(" "))
+        return own + len(self.tokens) + self._media * _TOKENS_OF_AN_IMAGE
 
     @property
     def greatest_length(self) -> int:
         """The most tokens that a server can count: one for each byte, a start token, and a chat template's words."""
         if self.prompt_tokens is not None:
             return len(self.prompt_tokens) + sum(len(token.data) if token.id is None else 1 for token in self.tokens)
-        return len(self.text.encode()) + (2 if isinstance(self.prompt, str) else 128 + 8 * len(self.prompt))
+        template = 2 if isinstance(self.prompt, str) else 128 + 8 * len(self.prompt)
+        return len((self.text + 2 * self._tools).encode()) + template + self._media * _MOST_TOKENS_OF_AN_IMAGE
+
+    @property
+    def _tools(self) -> str:
+        return json.dumps(self.fields["tools"]) if "tools" in self.fields else ""
+
+    @property
+    def _media(self) -> int:
+        return 0 if isinstance(self.prompt, str) else media_in(self.prompt)
 
 
 @dataclass(frozen=True)
@@ -122,6 +140,16 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """Why a reply ended, where that was not simply that it was done."""
+
+    reason: Literal["tool_calls", "refusal", "content_filter"]
+    _: KW_ONLY
+    message: str = ""  # The words of a refusal.
+    tool_calls: Sequence[Mapping[str, Any]] = ()  # As in OpenAI's API.
+
+
+@dataclass(frozen=True)
 class Step:
     """A sampled token, its untempered log-probability and the top list that it was drawn from, where known."""
 
@@ -129,6 +157,7 @@ class Step:
     _: KW_ONLY
     logprob: float | None = None
     top: TopTokens | None = None
+    ending: Ending | None = None  # With an end token.
 
 
 @dataclass(frozen=True)
@@ -143,6 +172,8 @@ class Capabilities:
     max_n: int | None = None  # Samples in one request; `sample` splits a larger order itself.
     continues: bool = True  # False where only whole replies can be sampled.
     continues_chat: bool = True  # The same, where the prompt is chat messages.
+    may_not_continue: bool = False  # Only trying will show whether it does. Until then, no rewindable text is streamed.
+    chat_route: bool = False  # Then a string goes as a user's message, and thoughts cannot be taken up again.
     samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
     takes_schema: bool = False  # Whether it enforces `Hints.schema`.
     may_think: bool = False  # Then hints wait for the answer, since they would bind the thoughts too.
@@ -190,6 +221,10 @@ class LogitProvider(Closeable, ABC):
 
     async def capabilities(self, meter: Meter, /) -> Capabilities:
         return Capabilities()
+
+    async def capabilities_for(self, query: Query, /) -> Capabilities:
+        """Where they depend on the prompt or its `fields`, as when images and tools need another route."""
+        return await self.capabilities(query.meter)
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
         """The prompt as the model reads it, with its start token and chat template. None if that is unknown."""

@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 from blackbox_mcts.text.notebook import summary_html
 
-FinishReason = Literal["length", "eos", "stop", "budget", "dead_end", "interrupted"]
+FinishReason = Literal[
+    "length", "eos", "stop", "budget", "dead_end", "interrupted", "tool_calls", "refusal", "content_filter"
+]
 
 
 class Verdict(StrEnum):
@@ -30,6 +32,8 @@ class Usage:
     round_trips: int  # The longest chain of requests that waited for one another.
     scored_texts: int
     seconds: float
+    cached_tokens: int = 0  # Of `prompt_tokens`, where the server says so.
+    reasoning_tokens: int = 0  # Of `generated_tokens`.
     scorer_calls: int = 0  # Texts given to scorers, other than hard constraints.
     scorer_requests: int = 0  # A judge's calls to its model. They and their tokens are no part of the counts above.
     scorer_prompt_tokens: int = 0
@@ -62,6 +66,8 @@ class Completion:
     reasoning: str | None = None  # A thinking model's thoughts.
     value: Any = field(default=None, hash=False)  # The parsed object, the label, or a vote's answer.
     confidence: dict[str, float] | None = field(default=None, hash=False)  # For each JSON pointer.
+    tool_calls: list[dict[str, Any]] | None = field(default=None, hash=False)  # As in OpenAI's API.
+    logprobs: list[dict[str, Any]] | None = field(default=None, hash=False)  # Likewise, if they were asked for.
 
     def _plain(self) -> dict[str, Any]:
         own = {each.name: getattr(self, each.name) for each in fields(Completion)}
@@ -80,7 +86,7 @@ class Completion:
 class Result(Completion):
     """The best text, the runners-up that `n` asked for, and the bill."""
 
-    prompt: str | list[dict[str, str]]
+    prompt: str | list[dict[str, Any]]
     seed: int
     method: str
     alternatives: tuple[Completion, ...]

@@ -16,7 +16,7 @@ from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, descr
 from blackbox_mcts.job import Job, checked_prompt, checked_provider
 from blackbox_mcts.method import Method, Unstated
 from blackbox_mcts.methods.mcts.method import MCTS
-from blackbox_mcts.methods.rerank import Rerank
+from blackbox_mcts.methods.rerank import RerankUntilSatisfied
 from blackbox_mcts.methods.vote.method import Vote
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
 from blackbox_mcts.result import Progress, Result, Usage
@@ -31,6 +31,7 @@ from blackbox_mcts.search.rating import Rater, Rating, is_soft
 from blackbox_mcts.search.rules import Rules
 from blackbox_mcts.search.standing import Standing
 from blackbox_mcts.search.trace import NoTrace, Trace
+from blackbox_mcts.text.messages import last_user_text, text_of
 from blackbox_mcts.text.opening import THINK
 from blackbox_mcts.text.sentences import sentence_ends
 
@@ -51,7 +52,10 @@ class Run:
         *,
         account: Account | None = None,
         trace: Trace | None = None,
+        on_text: Callable[[str], object] | None = None,
     ) -> None:
+        """`on_text` is given `Progress.committed` alone, which costs far less."""
+        self._on_text = on_text
         self._prompt = checked_prompt(prompt)
         self._provider = checked_provider(provider)
         self._terms = terms_of(scorer)
@@ -73,7 +77,9 @@ class Run:
         """The method that would run, and its expected and largest bill. Nothing billed is sent."""
         await self._prepare()
         await self._model.aclose()
-        return self._method, *self._method.bills(self._context(0))
+        expected, largest = self._method.bills(self._context(0))
+        cached = max(0, expected.cached_tokens - self._model.root.length)  # Nothing is cached for the first request.
+        return self._method, replace(expected, cached_tokens=cached), replace(largest, cached_tokens=0)
 
     async def result(self) -> Result:
         seconds = self._meter.budget.max_seconds
@@ -87,7 +93,7 @@ class Run:
             await self._trace.finish(self._chosen[0].prefix, self._chosen[0].score, self._rater.score_quietly)
             return result
         except BlackboxError as error:
-            if isinstance(error, ProviderError) and await self._stopped_continuing():
+            if isinstance(error, ProviderError) and await self._may_start_again():
                 return await self.result()
             error.partial = self._report()
             raise
@@ -106,31 +112,32 @@ class Run:
         return not deadline.expired()
 
     async def _abilities(self) -> Capabilities:
-        abilities = await abilities_of(self._provider, self._meter)
-        if not isinstance(self._prompt, str) and not abilities.continues_chat:
-            abilities = replace(abilities, continues=False)
-        return abilities
+        query = Query(self._prompt, fields=self._job.request_fields or {}, meter=self._meter)
+        return await abilities_of(self._provider, query)
 
-    async def _stopped_continuing(self) -> bool:
-        """An unknown endpoint shows only by refusing a request that it serves chat alone."""
-        can_go_on = self._may_fall_back or not self._method.needs_prefixes
-        return can_go_on and self._model.abilities.continues and not (await self._abilities()).continues
+    async def _may_start_again(self) -> bool:
+        """Only a request shows that an endpoint serves chat alone, or does not continue a reply after all."""
+        before, now = self._model.abilities, await self._abilities()
+        has_changed = (before.continues, before.chat_route) != (now.continues, now.chat_route)
+        can_go_on = now.continues or self._may_fall_back or not self._method.needs_prefixes
+        return has_changed and can_go_on and not self._released
 
     async def _prepare(self) -> None:
         abilities, prompt, job = await self._abilities(), self._prompt, self._job
         self._method = self._suited_to(abilities)
         # As a token of its own, a trailing space would make the continuation odd.
-        sent = prompt.removesuffix(" ") if isinstance(prompt, str) and abilities.continues else prompt
-        encoded = await self._provider.encode_prompt(sent)
-        query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, meter=self._meter)
+        sent = prompt.removesuffix(" ") if isinstance(prompt, str) and not abilities.chat_route else prompt
+        encoded = None if abilities.chat_route else await self._provider.encode_prompt(sent)
+        fields = job.request_fields or {}
+        query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, fields=fields, meter=self._meter)
         is_open_ended = not isinstance(prompt, str) or any(each.has_an_end for each in self._constraints)
         max_tokens = job.length_limit(runs_to_its_end=is_open_ended and not self._steers_words())
         require_room(self._constraints, max_tokens)
         room = self._room(query, abilities, max_tokens)
         self._rules = Rules(
-            prompt=prompt if isinstance(prompt, str) else _last_user_message(prompt),
-            conversation="" if isinstance(prompt, str) else "\n".join(message["content"] for message in prompt),
-            chat=not isinstance(prompt, str) or not abilities.continues,
+            prompt=prompt if isinstance(prompt, str) else last_user_text(prompt),
+            conversation="" if isinstance(prompt, str) else "\n".join(map(text_of, prompt)),
+            chat=not isinstance(prompt, str) or abilities.chat_route,
             owes_space=sent != prompt,
             max_tokens=min(room, max_tokens),
             max_thinking_tokens=job.max_thinking_tokens,
@@ -141,6 +148,7 @@ class Run:
             reviews_sentences=any(isinstance(scorer, PerSentence) for scorer, _ in self._terms),
         )
         self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
+        self._model.lists_always = job.logprobs is not None
         purse = Purse(meter=self._meter, cache=job.cache, on_refusal=self._model.exhaust)
         self._rater = Rater(self._terms, self._rules, job.min_score, self._trace, purse)
         # Some chat templates open the thoughts themselves.
@@ -165,7 +173,9 @@ class Run:
                 f"this endpoint cannot continue a prefix, which {method.name} needs; "
                 "leave the method out, or use rerank with sampled proposals or a completions endpoint."
             )
-        return Rerank(temperature=method.temperature, top_p=method.top_p) if self._steers_words() else method
+        return (
+            RerankUntilSatisfied(temperature=method.temperature, top_p=method.top_p) if self._steers_words() else method
+        )
 
     def _room(self, query: Query, abilities: Capabilities, max_tokens: int) -> int:
         if abilities.context is None or query.prompt_tokens is None:
@@ -256,19 +266,25 @@ class Run:
 
     def _publish(self) -> None:
         size, budget = self._standing.lead.prefix.size, self._meter.budget
-        if not self._on_progress or size % (1 + size // _REPORTS_A_LENGTH):
+        if not (self._on_progress or self._on_text) or size % (1 + size // _REPORTS_A_LENGTH):
             return
         released = self._rules.released_text(self._standing.committed)
         if (budget.max_requests, budget.max_seconds, budget.max_cost) != (None, None, None):
             # The text would be cut back to a sentence, so half of one is released only while it is the first.
             released = released[: max(sentence_ends(released + " A"), default=len(released))]
         self._released = max(self._released, released, key=len)
-        self._on_progress(Progress(committed=self._released, best=self._report()))
+        if self._on_text:
+            self._on_text(self._released)
+        if self._on_progress:
+            self._on_progress(Progress(committed=self._released, best=self._report()))
 
     def _report(self) -> Result:
-        best, *others = (completion_of(rating, self._rules) for rating in self._chosen or [self._standing.lead])
+        ratings = self._chosen or [self._standing.lead]
+        best, *others = (completion_of(rating, self._rules, self._job.logprobs) for rating in ratings)
         theirs, odds = self._meter.spent_by_scorers, self._standing.odds
         spent = replace(self._meter.spent, scorer_requests=theirs.requests, scorer_cost=theirs.scorer_cost)
+        if not spent.reasoning_tokens and best.reasoning:  # Few servers count them apart.
+            spent = replace(spent, reasoning_tokens=min(spent.generated_tokens, ratings[0].prefix.skipped))
         usage = Usage(
             **vars(spent),
             billed_tokens=spent.billed_tokens,
@@ -290,7 +306,3 @@ class Run:
             probabilities=odds.shares if odds else None,
             bounded=odds.bounded if odds else (),
         )
-
-
-def _last_user_message(messages: list[dict[str, str]]) -> str:
-    return next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")

@@ -1,6 +1,8 @@
 """The command line as a process of its own, for tests that kill it or call it."""
 
 import contextlib
+import os
+import re
 import subprocess
 import sys
 import time
@@ -25,3 +27,10 @@ def wait_until(condition, seconds=120):
 
 def lines_in(file):
     return file.read_bytes().count(b"\n") if file.exists() else 0
+
+
+@contextlib.contextmanager
+def serving(*flags, **variables):
+    with started("serve", "--port=0", *flags, env=os.environ | variables) as process:
+        announcement = next(line for line in process.stderr if "blackbox-mcts" in line)
+        yield re.search(r"Serving on (\S+)", announcement)[1]

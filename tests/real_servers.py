@@ -76,7 +76,9 @@ def llama_server(model, *flags):
     port = free_port()
     program = programs("llama") / "llama-server"
     where = ["--host", "127.0.0.1", "--port", port, "--offline", "--no-ui"]
-    return serving([program, "-m", gguf(model), *where, "-c", 4096, "-np", 4, *flags], port, "/health")
+    return serving(
+        [program, *(["-m", gguf(model)] if model else []), *where, "-c", 4096, "-np", 4, *flags], port, "/health"
+    )
 
 
 def llama_cpp_python():

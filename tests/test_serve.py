@@ -1,8 +1,5 @@
 import asyncio
-import contextlib
 import json
-import os
-import re
 import time
 
 import aiohttp
@@ -10,16 +7,9 @@ import openai
 import pytest
 
 from fake_server import FakeServer, failure
-from processes import started, wait_until
+from processes import serving, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The client says so of the completions route.
-
-
-@contextlib.contextmanager
-def serving(*flags, **variables):
-    with started("serve", "--port=0", *flags, env=os.environ | variables) as process:
-        announcement = next(line for line in process.stderr if "blackbox-mcts" in line)
-        yield re.search(r"Serving on (\S+)", announcement)[1]
 
 
 def client_of(url, key="none"):
@@ -94,17 +84,21 @@ REMOTE_REFERENCE = {"type": "json_schema", "json_schema": {"schema": {"$ref": "f
         {"classifier": "any/model"},
         {"cache": "file"},
         {"max_requests": 10**6},
-        {"max_tokens": 513},
+        {"max_tokens": 8193},
         {"max_tokens": 0},
         {"n": 9},
         {"n": "2"},
-        {"prompt": ["a", "b"]},
+        {"prompt": ["a"] * 21},
+        {"prompt": ["a", "b"], "stream": True},
         {"prompt": None},
         {"regex": "("},
         {"effort": "most"},
         {"temperature": -1},
         {"keywords": "red", "ban": "red"},
-        {"logprobs": 5},
+        {"logprobs": 21},
+        {"method": "best"},
+        {"tools": [{"type": "web_search"}]},
+        {"chat_template_kwargs": {"chat_template": "x"}},
         {"response_format": REMOTE_REFERENCE},
     ],
     ids=str,
@@ -116,7 +110,7 @@ async def test_a_wrong_field_is_a_400_and_costs_nothing(url, model, fields):
 
 
 async def test_malformed_and_oversized_bodies_harm_no_other_caller(url, complete):
-    bodies = [b"{", b"[]", b"\xff", b"[" * 10**5, b'{"prompt": "\\ud800"}', b" " * (2**20 + 1)]
+    bodies = [b"{", b"[]", b"\xff", b"[" * 10**5, b'{"prompt": "\\ud800"}', b" " * (20 * 2**20 + 1)]
     good, *bad = await asyncio.gather(complete(), *(post(url, body) for body in bodies))
     assert [status for status, _ in bad] == [400] * 5 + [413]
     assert good.choices[0].text == (await complete()).choices[0].text

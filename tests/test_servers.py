@@ -182,3 +182,62 @@ def test_a_schema_that_the_servers_grammar_cannot_take(chat_url):
         chat("What is the capital of France? Answer as a JSON string."), RemoteProvider(chat_url), schema, max_tokens=12
     )
     assert result.text
+
+
+BEGUN = [*chat("Name a fruit."), {"role": "assistant", "content": "My favourite is the"}]
+HISTORY = [
+    {"role": "user", "content": [{"type": "text", "text": "What is the weather?"}]},
+    {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": "c", "type": "function", "function": {"name": "weather", "arguments": "{}"}}],
+    },
+    {"role": "tool", "tool_call_id": "c", "content": "Cold."},
+]
+
+
+def test_llama_cpps_chat_route_is_rewound_like_its_own(chat_url, chat_model):
+    question, options = chat("Describe the sea in one sentence."), {"temperature": 0, "max_tokens": 24}
+    banned = Ban([generate(question, chat_model, **options).text.split()[4].strip(",.")])
+    with RemoteProvider(chat_url, api="openai-chat") as by_chat:
+        own, other = (generate(question, model, banned, **options) for model in (chat_model, by_chat))
+    assert (other.text, other.satisfied, other.usage.requests) == (own.text, True, own.usage.requests)
+    assert other.usage.cached_tokens > 0 < own.usage.cached_tokens
+
+
+def test_a_begun_reply_is_continued_everywhere(chat_url, chat_model, smollm2):
+    with (
+        real_servers.llama_server(real_servers.SMOLLM2, "--no-prefill-assistant") as closed_url,
+        RemoteProvider(closed_url) as closed,
+        RemoteProvider(closed_url, api="openai-chat") as closed_chat,
+        RemoteProvider(chat_url, api="openai-chat") as by_chat,
+    ):
+        texts = {
+            generate(BEGUN, each, temperature=0, max_tokens=3).text for each in (smollm2, chat_model, closed, by_chat)
+        }
+        with pytest.raises(InputError, match="cannot continue"):
+            generate(chat(), closed_chat, method=MCTS())
+    assert [text[0] for text in texts] == [" "]
+
+
+def test_parts_tools_and_images(chat_model, smollm2):
+    tools = {"tools": [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]}
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}]
+    for model in (chat_model, smollm2):
+        for fields in (None, tools):
+            assert generate(HISTORY, model, Ban(["the"]), request_fields=fields, max_tokens=8, seed=0).satisfied
+        with pytest.raises(InputError, match="reads text only"):
+            generate(image, model)
+
+
+def test_llama_cpps_router_and_its_template_fields(tmp_path):
+    (tmp_path / "models").mkdir()
+    for model in (real_servers.GPT2, real_servers.SMOLLM2):
+        (tmp_path / "models" / real_servers.gguf(model).name).symlink_to(real_servers.gguf(model))
+    (tmp_path / "template").write_text(
+        "{{ messages[0].content }}{% if enable_thinking is false %} two three{% endif %}"
+    )
+    flags = "--models-dir", tmp_path / "models", "--chat-template-file", tmp_path / "template"
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    with real_servers.llama_server(None, *flags) as url, RemoteProvider(url, model="gpt2", extra_body=off) as model:
+        assert generate(chat("zero one"), model, temperature=0, max_tokens=1).text == " four"

@@ -116,7 +116,7 @@ def settings_of(job: Job, output: Output) -> Record:
         settings = {
             name: value for name, value in settings.items() if (name, value) not in [*DEFAULTS_OF_FORMAT_1.items()]
         }
-    for name in ("budget", "cache", "fallback", "price_in", "price_out"):
+    for name in ("budget", "cache", "fallback", "price_in", "price_out", "price_cached"):
         settings.pop(name, None)
     return settings | {"method": method.name, "stop": job.stops}
 
@@ -131,7 +131,7 @@ def _changed(settings: Any) -> Record:
 
 def _cap(total: Budget | None, each: Budget | None) -> Budget:
     if total is None:
-        return Budget(price_in=each.price_in, price_out=each.price_out) if each else Budget()
+        return each.prices if each else Budget()
     if not isinstance(total, Budget) or (total.max_seconds, total.max_scorer_calls) != (None, None):
         raise InputError(f"total_budget is {total!r}; pass a Budget with max_requests or max_cost.")
     return total

@@ -6,7 +6,7 @@ from pathlib import Path
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.errors import BlackboxError, CapReachedError
 
-_RECORD_BYTES = 256
+_RECORD_BYTES = 512
 
 
 class Ledger:

@@ -10,7 +10,7 @@ from os import PathLike
 from typing import Any
 
 from blackbox_mcts.errors import InputError
-from blackbox_mcts.provider import Hints, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
+from blackbox_mcts.provider import Ending, Hints, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"BBMC")
@@ -93,7 +93,8 @@ class Cached(LogitProvider):
         return [self._key(query, each) for each in (*hinted, settings)]
 
     def _key(self, query: Query, settings: list[Any]) -> str:
-        asked = [self._identity, query.prompt, list(map(_write_token, query.tokens)), query.top_k, settings]
+        asked: list[Any] = [self._identity, query.prompt, list(map(_write_token, query.tokens)), query.top_k, settings]
+        asked += [query.fields] * bool(query.fields)
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
     def _get(self, *keys: str) -> Any:
@@ -132,8 +133,10 @@ def _read_top(stored: Any) -> TopTokens:
 
 
 def _write_step(step: Step) -> list[Any]:
-    return [_write_token(step.token), step.logprob, step.top and _write_top(step.top)]
+    ending = [vars(step.ending)] if step.ending else []
+    return [_write_token(step.token), step.logprob, step.top and _write_top(step.top), *ending]
 
 
 def _read_step(stored: Any) -> Step:
-    return Step(_read_token(stored[0]), logprob=stored[1], top=stored[2] and _read_top(stored[2]))
+    ending = Ending(**stored[3]) if stored[3:] else None
+    return Step(_read_token(stored[0]), logprob=stored[1], top=stored[2] and _read_top(stored[2]), ending=ending)

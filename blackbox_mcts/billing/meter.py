@@ -55,7 +55,7 @@ class Meter:
     def for_scorer(self, prices: Budget) -> "Meter":
         """For a scorer's own model, at its prices or else at ours. It spends under this meter's caps."""
         if prices.price_in is None:
-            prices = Budget(price_in=self.budget.price_in, price_out=self.budget.price_out)
+            prices = self.budget.prices
         # Under a cap, a request whose bill is in doubt keeps its worst case.
         own = replace(prices, max_cost=self.budget.max_cost)
         return self._scorers.setdefault(prices, Meter(own, _ScorersAccount(self, prices)))
@@ -97,9 +97,19 @@ class Meter:
         self.release(charge.most)
         self.spent -= Bill(requests=charge.most.requests, prefixes=charge.most.prefixes)
 
-    def settle(self, charge: Charge, *, prompt_tokens: int, generated_tokens: int, certain: bool = True) -> None:
+    def settle(
+        self,
+        charge: Charge,
+        *,
+        prompt_tokens: int,
+        generated_tokens: int,
+        certain: bool = True,
+        cached_tokens: int = 0,
+        reasoning_tokens: int = 0,
+    ) -> None:
         """`certain` is false when the reply was lost: the server may have billed it, so the worst case stays held."""
         actual = replace(charge.most, prompt_tokens=prompt_tokens, generated_tokens=generated_tokens)
+        actual += Bill(cached_tokens=min(cached_tokens, prompt_tokens), reasoning_tokens=reasoning_tokens)
         self.spent += replace(actual, requests=0, prefixes=0)
         self.round_trips = max(self.round_trips, charge.round_trip)
         if certain:

@@ -87,7 +87,7 @@ def _checked_cap(flags: Namespace) -> Budget:
             raise InputError("--workers counts Ray's actors; pass --ray too, or use --jobs.")
     if flags.max_cost is not None and flags.max_total_cost is None:
         tell("--max-cost caps each row. To cap the whole run, pass --max-total-cost.")
-    prices = {"price_in": flags.price_in, "price_out": flags.price_out}
+    prices = {"price_in": flags.price_in, "price_out": flags.price_out, "price_cached": flags.price_cached}
     return Budget(max_requests=flags.max_total_requests, max_cost=flags.max_total_cost, **prices)
 
 

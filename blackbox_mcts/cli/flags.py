@@ -37,12 +37,13 @@ def build_parser() -> Parser:
     output("--report", metavar="FILE.html", help="write a page that shows the tree, and why this text won")
 
     batch = command("batch", "Generate for every row of a file. The same command resumes.", _BATCH_STATUSES)
-    serve = command("serve", "Serve steered text through OpenAI's completions and chat routes.")
+    serve = command("serve", "Serve steered text through OpenAI's chat, completions and responses routes.")
     _batch(batch)
     _serving(serve)
     for add in (_model, _connection, _scorers, _text, _methods, _cost):
         add(batch)
         add(serve)
+    serve.set_defaults(concurrency=256)  # One for each search.
 
     evaluate = command("evaluate", "Compare methods on your own prompts: quality against cost.")
     _evaluation(evaluate)
@@ -79,7 +80,13 @@ def _model(parser: argparse.ArgumentParser) -> None:
 def _connection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("connection").add_argument
     add("--api-key-env", metavar="VARIABLE", help="the variable that holds the key (default: BLACKBOX_MCTS_API_KEY)")
-    add("--concurrency", type=int, default=64, metavar="N", help="requests in flight; never changes the text (64)")
+    add(
+        "--concurrency",
+        type=int,
+        default=64,
+        metavar="N",
+        help="requests in flight; never changes the text (%(default)s)",
+    )
     add("--requests-per-minute", type=float, metavar="N", help="space the requests evenly at this rate")
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for one attempt (default: 120)")
     add("--proxy", metavar="URL", help="an HTTP proxy (default: HTTPS_PROXY or HTTP_PROXY)")
@@ -188,6 +195,7 @@ def _cost(parser: argparse.ArgumentParser) -> None:
     add("--max-cost", type=float, metavar="X", help="needs both prices")
     add("--price-in", type=float, metavar="X", help="for a million prompt tokens")
     add("--price-out", type=float, metavar="X", help="for a million generated tokens")
+    add("--price-cached", type=float, metavar="X", help="for a million prompt tokens that the server had kept")
     add("--cache", metavar="FILE", help="keep the model's replies in this SQLite file")
 
 
@@ -222,9 +230,10 @@ def _serving(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8000, metavar="N", help="0 takes any free one (default: 8000)")
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="any but loopback needs a key (default: 127.0.0.1)")
     add("--server-key-env", metavar="VARIABLE", help="holds the callers' key (default: BLACKBOX_MCTS_SERVER_KEY)")
-    add("--jobs", type=int, default=32, metavar="N", help="searches at once (default: 32)")
+    add("--jobs", type=int, default=256, metavar="N", help="searches at once (default: 256)")
+    add("--allowed-hosts", action="append", default=[], metavar="A,B", help="other names to answer to without a key")
     add("--queue", type=int, default=64, metavar="N", help="callers that may wait; the next gets 429 (default: 64)")
-    add("--token-limit", type=int, metavar="N", help="the most max_tokens a caller may ask for (default: 512)")
+    add("--token-limit", type=int, metavar="N", help="the most max_tokens a caller may ask for (default: 8192)")
     add("--n-limit", type=int, default=8, metavar="N", help="the most texts that a caller may ask for (default: 8)")
 
 

@@ -1,5 +1,6 @@
 """`blackbox-mcts generate`."""
 
+import json
 import sys
 from argparse import Namespace
 from contextlib import closing
@@ -46,6 +47,8 @@ def run(flags: Namespace) -> int:
     if result.method == "vote" and result.probabilities and not flags.json:
         shares = (f"{answer} ({share:.0%})" for answer, share in result.probabilities.items())
         tell(f"Votes: {', '.join(shares)[:300]}.")
+    if result.tool_calls and not flags.json:
+        tell(f"The model calls a tool: {json.dumps(result.tool_calls, ensure_ascii=False)}")
     if (ours := [repr(result.text[start:end]) for start, end in result.forced]) and not flags.json:
         tell(f"The model did not offer these parts: {', '.join(ours)[:300]}.")
     if not result.satisfied:

@@ -16,7 +16,8 @@ def run(flags: Namespace) -> int:
         show_json(asdict(findings))
     else:
         for name, value in _rows(findings).items():
-            show(f"{name:22}{value}")
+            show(f"{name:28}{value}")
+        show("\n" + "\n".join(findings.bill))
     return 0
 
 
@@ -24,6 +25,7 @@ def _rows(findings: Findings) -> dict[str, object]:
     def yes(answer: bool) -> str:
         return "yes" if answer else "no"
 
+    chat = vars(findings.chat) if findings.chat else {}
     return {
         "api": findings.api,
         "model": findings.model or "not named",
@@ -32,6 +34,8 @@ def _rows(findings: Findings) -> dict[str, object]:
         "continues a prefix": yes(findings.continues),
         "many samples (n)": yes(findings.many_samples),
         "many prompts": yes(findings.many_prompts),
+        **({f"chat {name.replace('_', ' ')}": yes(answer) for name, answer in chat.items()} or {"chat": "no"}),
+        "refused fields": ", ".join(findings.refused_fields) or "none",
         "context": f"{findings.context} tokens" if findings.context else "not reported",
         "latency": f"{findings.latency_seconds * 1000:.0f} ms",
         "methods that work": ", ".join(findings.methods),

@@ -21,8 +21,10 @@ from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, TOKENS_OF_A_REPLY
 from blackbox_mcts.serving.calls import CallReader
 from blackbox_mcts.serving.guard import is_loopback
 from blackbox_mcts.serving.routes import Service
+from blackbox_mcts.text.words import split_words
 
 KEY_VARIABLE = "BLACKBOX_MCTS_SERVER_KEY"
+TOKEN_LIMIT = 8192
 _SECONDS_TO_FINISH = 5  # For the searches under way, when it is told to stop.
 
 
@@ -36,6 +38,7 @@ def run(flags: Namespace) -> int:
         raise InputError("the variable named by --server-key-env is not set; export the callers' key in it.")
     if not key and not is_loopback(flags.host):
         raise InputError(f"other machines could reach --host {flags.host}; export a key in {KEY_VARIABLE}.")
+    _hosts(flags)
     logging.getLogger("aiohttp.server").addHandler(logging.NullHandler())  # It has a traceback for any garbled call.
     reader, steering = _reader(flags)
     asyncio.run(_serve(flags, steering.provider, reader, key))
@@ -43,7 +46,7 @@ def run(flags: Namespace) -> int:
 
 
 def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
-    limit = flags.token_limit or max(TOKENS_OF_A_REPLY, flags.max_tokens or 0)
+    limit = flags.token_limit or max(TOKEN_LIMIT, flags.max_tokens or 0)
     if (flags.max_tokens or 0) > limit:
         raise InputError("--max-tokens is above --token-limit; lower it, or raise the limit.")
     defaults = assembly.build_options(flags) | Options(method=assembly.build_method(flags))
@@ -60,9 +63,20 @@ def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
     return reader, steering
 
 
+def _hosts(flags: Namespace) -> set[str]:
+    """Any port will do, and a whole URL stands for its host."""
+    try:
+        urls = [URL(each if "//" in each else f"//{each}") for each in split_words(flags.allowed_hosts)]
+    except ValueError:
+        urls = [URL()]
+    if not all(url.host and "*" not in url.host for url in urls):
+        raise InputError("--allowed-hosts takes whole names; write them as host.docker.internal,chat.lan.")
+    return {url.host or "" for url in urls}
+
+
 async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, key: str) -> None:
     model = flags.model or ("blackbox-mcts" if flags.url else DEFAULT_MODEL)
-    app = Service(provider, reader, model, jobs=flags.jobs, queue=flags.queue).application(key)
+    app = Service(provider, reader, model, jobs=flags.jobs, queue=flags.queue).application(key, _hosts(flags))
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
     stop = asyncio.Event()
     with contextlib.suppress(NotImplementedError):  # Windows has no such signal.
@@ -79,7 +93,7 @@ async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
     try:
-        await web.TCPSite(runner, host, port).start()
+        await web.TCPSite(runner, host, port, backlog=1024).start()
     except OSError as error:
         raise BlackboxError(f"cannot listen ({error.strerror}); pass another --port or --host.") from None
     tell(f"Serving on {URL.build(scheme='http', host=host or '0.0.0.0', port=runner.addresses[0][1], path='/v1')}")

@@ -122,6 +122,33 @@ class Rerank(Sample):
         return self.proposals != "sampling"
 
 
+@dataclass(frozen=True, kw_only=True)
+class RerankUntilSatisfied(Rerank):
+    """What the default comes to where only whole replies can be had: a pool that doubles until one is good."""
+
+    async def search(self, context: SearchContext, /) -> Sequence[Prefix]:
+        ratings, drawn, most = list[Rating](), 0, self._size(context.wanted)
+        while drawn < most and not context.exhausted:
+            wave = context.affordable_samples(context.root, min(max(drawn, context.wanted), most - drawn))
+            pool = await context.sample(context.root, wave, seed=derive_seed(context.seed, drawn))
+            ratings += await context.rate([prefix for prefix in pool if prefix.finish])
+            drawn += wave
+            ratings.sort(key=lambda each: (each.standing, each.log_value(1)), reverse=True)
+            if ratings:
+                context.follow(ratings[0])
+            if (
+                len({each.prefix.text for each in ratings if each.satisfied or each.prefix.step.ending})
+                >= context.wanted
+            ):
+                break
+        return [each.prefix for each in ratings]
+
+    def bills(self, context: SearchContext, /) -> tuple[Bill, Bill]:
+        _, pool = super().bills(context)
+        waves = self._size(context.wanted).bit_length()
+        return context.bill(0, context.wanted, context.max_tokens), pool + context.bill(0, 1, 0) * waves
+
+
 async def _sample_pool(context: SearchContext, size: int) -> list[Prefix]:
     return await context.sample(context.root, context.affordable_samples(context.root, size))
 

@@ -47,7 +47,9 @@ function list(box, waiting) {
 }
 
 function showWinner() {
-  const turns = (messages) => messages.map((each) => `${each.role}: ${each.content}\n`).join("");
+  const shown = (part) => part.text ?? `⟨${part.type}⟩`;
+  const said = ({ content }) => (Array.isArray(content) ? content.map(shown).join("\n") : (content ?? "⟨tool call⟩"));
+  const turns = (messages) => messages.map((each) => `${each.role}: ${said(each)}\n`).join("");
   const whole = typeof result.prompt === "string" ? result.prompt : turns(result.prompt);
   const prompt = whole.length > PROMPT_SHOWN ? "…" + whole.slice(-PROMPT_SHOWN) : whole;
   const scores = result.scores.map((each) => `${each.name} ${number(each.score, 4)} ${each.verdict}`);

@@ -70,8 +70,9 @@ class JudgeScorer(Scorer):
 
     async def _judge(self, candidate: Candidate) -> float:
         meter = (candidate.meter or Meter()).for_scorer(self._prices)
-        abilities = await abilities_of(self._provider, meter)
-        query = await self._query(candidate, abilities, meter)
+        query = await self._query(candidate, meter)
+        abilities = await abilities_of(self._provider, query)
+        query = replace(query, top_k=min(abilities.top_k, _TOP_K))
         opens_thoughts = b"".join(each.data for each in (query.prompt_tokens or ())[-8:]).rstrip().endswith(b"<think>")
         provider = billed(self._provider, abilities, candidate.cache)
         try:
@@ -92,7 +93,7 @@ class JudgeScorer(Scorer):
             "ask a yes-or-no question, or use a model that follows instructions."
         )
 
-    async def _query(self, candidate: Candidate, abilities: Capabilities, meter: Meter) -> Query:
+    async def _query(self, candidate: Candidate, meter: Meter) -> Query:
         request, reply = ("Request", "Reply") if candidate.chat else ("Opening", "Continuation")
         parts = [(request, candidate.prompt), (reply + " so far" * (not candidate.finished), candidate.text.strip())]
         quoted = "".join(f"{name}: {_quoted(text)}\n" for name, text in parts if text or name != request)
@@ -103,7 +104,7 @@ class JudgeScorer(Scorer):
         except InputError:  # No chat model.
             prompt = f"{task}\nAnswer (yes or no):"
             encoded = await self._provider.encode_prompt(prompt)
-        return Query(prompt, top_k=min(abilities.top_k, _TOP_K), prompt_tokens=encoded, meter=meter)
+        return Query(prompt, prompt_tokens=encoded, meter=meter)
 
 
 def _quoted(text: str) -> str:
@@ -132,6 +133,8 @@ async def _read(steps: AsyncGenerator[Step, None], reply: str) -> tuple[float | 
     """The score, from the first top list that holds the verdict or else from the text, and the reply up to there."""
     fallback = None
     async for step in steps:
+        if step.ending:
+            return None, f"{step.ending.reason}: {step.ending.message}"
         was_leading_in, reply = _is_leading_in(reply), reply + step.token.text
         if was_leading_in and step.top and (listed := _share_of_yes(step.top)):
             share, mass = listed

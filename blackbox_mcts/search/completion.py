@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from blackbox_mcts.constraints.format import TokenSpan
+from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.result import Completion, Verdict
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.rating import Rating
 from blackbox_mcts.search.rules import Rules
 from blackbox_mcts.text.opening import thoughts_in
 
+_UNKNOWN = -9999.0  # As OpenAI's API writes it.
 
-def completion_of(rating: Rating, rules: Rules) -> Completion:
+
+def completion_of(rating: Rating, rules: Rules, logprobs: int | None) -> Completion:
     prefix, text = rating.prefix, rating.prefix.text
-    typed = rules.typed_format if rating.is_valid else None
+    typed = rules.typed_format if rating.is_valid and not prefix.step.ending else None
     return Completion(
         text=text,
         tokens=tuple(text[start:end] for _, start, end in prefix.spans()),
@@ -27,7 +31,24 @@ def completion_of(rating: Rating, rules: Rules) -> Completion:
         reasoning=thoughts_in(prefix.opening),
         value=typed.value(text) if typed and prefix.value is None else prefix.value,
         confidence=typed.confidence(text, [_span(*each) for each in prefix.spans()]) if typed else None,
+        tool_calls=[*map(dict, ending.tool_calls)] if (ending := prefix.step.ending) and ending.tool_calls else None,
+        logprobs=None if logprobs is None else _logprobs(prefix, logprobs),
     )
+
+
+def _logprobs(prefix: Prefix, alternatives: int) -> list[dict[str, Any]]:
+    def written(text: str, logprob: float | None) -> dict[str, Any]:
+        return {"token": text, "logprob": _UNKNOWN if logprob is None else logprob, "bytes": list(text.encode())}
+
+    def others(step: Step) -> list[dict[str, Any]]:
+        listed = by_likelihood(step.top.logprobs if step.top else {})
+        return [written(token.text, logprob) for token, logprob in listed[:alternatives]]
+
+    text = prefix.text
+    return [
+        written(text[start:end], each.step.logprob) | {"top_logprobs": others(each.step)}
+        for each, start, end in prefix.spans()
+    ]
 
 
 def _span(token: Prefix, start: int, end: int) -> TokenSpan:
@@ -48,6 +69,12 @@ def _reason(rating: Rating, rules: Rules) -> str:
     prefix = rating.prefix
     if prefix.finish == "budget":
         return "the budget ran out before the text ended; raise it"
+    if (ending := prefix.step.ending) and ending.reason != "tool_calls":
+        return (
+            "a content filter stopped the reply"
+            if ending.reason == "content_filter"
+            else f"the model refused: {ending.message}".rstrip(": ")
+        )
     if prefix.cause:
         return prefix.cause
     if not prefix.text and thoughts_in(prefix.opening) is not None:

@@ -9,7 +9,7 @@ from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.constraints.base import Wording
 from blackbox_mcts.constraints.choice import Choice
 from blackbox_mcts.constraints.debt import Overdue, Place
-from blackbox_mcts.provider import Hints, Span, Step, Token, TopTokens, by_likelihood
+from blackbox_mcts.provider import Hints, Sampling, Span, Step, Token, TopTokens, by_likelihood
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.choosing import Chooser, Odds
@@ -25,6 +25,7 @@ from blackbox_mcts.search.rewinding import Rewinder
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.standing import Standing
 from blackbox_mcts.search.trace import Trace
+from blackbox_mcts.text.opening import is_thinking
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +139,8 @@ class SearchContext:
     async def replies(self, n: int, *, seed: int | None = None) -> list[Prefix]:
         """Up to `n` whole replies as the model gives them. They may break a rule, and are never mended."""
         how = self._style.sampling(n, self._rules.room(self.root), self._brief(seed).seed)
-        spans = await self._model.sample(self.root, how, Hints(stops=tuple(self._rules.stops)), listed=n > 1)
-        replies = [self._whole_reply(self.root, span) for span in spans or ()]
+        spans = await self._spans(self.root, how, Hints(stops=tuple(self._rules.stops)), n > 1)
+        replies = [self._whole_reply(self.root, span) for span in spans]
         self._standing.given_up.update(each.digest for each in replies)
         return replies
 
@@ -164,7 +165,7 @@ class SearchContext:
 
     async def mend(self, prefix: Prefix) -> Prefix:
         """Rewind a finished text that misses a hard constraint, unless a draft has already given up on it."""
-        if prefix.digest in self._standing.given_up or not self._model.abilities.continues:
+        if prefix.digest in self._standing.given_up or prefix.step.ending or not self._model.abilities.continues:
             return prefix
         outcome = replace(prefix, finish=None) if prefix.finish == "dead_end" else self._rules.fault(prefix)
         outcome = outcome or (prefix if self._rules.reviews_sentences else None)
@@ -185,12 +186,10 @@ class SearchContext:
         length = max(1, self._rules.room(prefix) - self.max_tokens + brief.until)
         how = self._style.sampling(n, length, derive_seed(brief.seed, prefix.digest))
         listed = listed or bool(self._avoids_repeats or self._rules.may_rewind)
-        spans = await model.sample(
-            prefix, how, self._rules.hints(prefix, may_think=model.abilities.may_think), listed=listed
-        )
+        spans = await self._spans(prefix, how, self._rules.hints(prefix, may_think=model.abilities.may_think), listed)
         if not model.abilities.continues:
-            return [self._whole_reply(prefix, span) for span in spans or ()]
-        outcomes = [self._walk(prefix, span) for span in spans or ()]
+            return [self._whole_reply(prefix, span) for span in spans]
+        outcomes = [self._walk(prefix, span) for span in spans]
         sound = [each for each in outcomes if isinstance(each, Prefix) and (each.finish or each.length >= brief.until)]
         starts = [*sound, *sorted((each for each in outcomes if each not in sound), key=_clean_length, reverse=True)]
         enough = max(math.ceil(n / 3), min(n, self.wanted))
@@ -335,7 +334,8 @@ class SearchContext:
                 standing.update(Rating(prefix=lead))
 
         is_the_answer = standing.streams and start is standing.committed and not brief.keep_going
-        may_stream = is_the_answer and (self._model.abilities.continues or not self._rules.may_rewind)
+        can_rewind = self._model.abilities.continues and not self._model.abilities.may_not_continue
+        may_stream = is_the_answer and (can_rewind or not self._rules.may_rewind)
         leads = is_the_answer or not standing.lead.is_rated
         text = await self._drafter(
             start, replace(brief, on_lead=on_lead if leads else None, is_windowed=may_stream)
@@ -343,6 +343,18 @@ class SearchContext:
         if start is self.root:
             standing.given_up.add(text.digest)
         return text
+
+    async def _spans(self, prefix: Prefix, how: Sampling, hints: Hints, listed: bool) -> Sequence[Span]:
+        """On a chat route, one request must have room for a model's thoughts and its answer."""
+        abilities = self._model.abilities
+        may_need_room = abilities.chat_route and not prefix.size
+        if not (may_need_room and abilities.may_think):
+            spans = await self._model.sample(prefix, how, hints, listed=listed) or ()
+            texts = ("".join(step.token.text for step in span.steps) for span in spans)
+            if not (may_need_room and spans and all(map(is_thinking, texts))):
+                return spans
+        roomy = replace(how, length=how.length + self._rules.max_thinking_tokens)
+        return await self._model.sample(prefix, roomy, hints, listed=listed) or ()
 
     def _walk(self, prefix: Prefix, span: Span) -> Prefix | Fault:
         for step in span.steps:

@@ -21,7 +21,7 @@ from blackbox_mcts.search.rewinding import Rewinder
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.step_checks import StepChecks
 from blackbox_mcts.search.trace import Trace
-from blackbox_mcts.text.opening import THINK, thoughts_in
+from blackbox_mcts.text.opening import THINK, is_thinking, thoughts_in
 
 WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
 TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
@@ -31,6 +31,7 @@ _FRUITLESS_REWINDS = 48
 _FRUITLESS_REPLIES = 8
 _FRUITLESS_SENTENCES = 12  # Each of these rewinds pays a scorer too.
 _TEMPERATURE_AFTER_A_WORD = 0.3  # After a word that it did not choose, a model is less sure, and strays more.
+_REASONS_TOLD = 8
 _LONGEST_COOL_DRAFT = 32  # Tokens. A longer one would begin to repeat itself.
 
 
@@ -63,7 +64,9 @@ class Drafter:
         self._repeats = RepeatGuard(rules)
         self._start = self._floor = self._lead = start
         self._drafts = Counter[tuple[bytes, Hints]]()
-        self._failed = self._dismissed = self._has_thought = False
+        self._failed = self._dismissed = False
+        self._has_thought = model.abilities.may_think
+        self._reasons: list[str] = []  # For a model that can only be asked again.
         self._may_think = model.abilities.may_think
         self._spent = 0.0  # As planned, not as metered: a cache or a retry must not change the text.
 
@@ -96,7 +99,9 @@ class Drafter:
 
     async def _ways_on(self, fault: Fault, *, is_first: bool) -> list[Prefix]:
         prefix, start = fault.prefix, self._start
-        if not self._model.abilities.continues:  # An ending is all that can be had without a request.
+        if not self._can_continue(prefix):  # An ending is all that can be had without a request.
+            if fault.constraint and fault.violation.reason not in ("", *self._reasons):
+                self._reasons.append(fault.violation.reason)
             ways = await self._pacer.ways(fault, floor=start.size, count=1, tried=()) if fault.is_owed else []
             return [way for way in ways if way.finish] or [start] * (self._floor is start)
         # The server's grammar was left out, as it might have harmed a good reply. This one is not good.
@@ -124,7 +129,7 @@ class Drafter:
         else:
             async with contextlib.aclosing(StepChecks("sentence", self._rater.review, self._on_pass)) as reviews:
                 outcome = await self._write(start, until, reviews)
-                if isinstance(outcome, Prefix):
+                if isinstance(outcome, Prefix) and not outcome.step.ending:
                     reviews.see(outcome)
                 faults = [each for each in (await reviews.first_failure(), outcome) if isinstance(each, Fault)]
                 outcome = min(faults, key=lambda fault: fault.violation.start, default=outcome)
@@ -145,7 +150,7 @@ class Drafter:
             waits = prefix is start or self._model.abilities.samples
             if reviews and (not reviews.see(prefix) or (waits and await reviews.first_failure())):
                 return prefix
-            if prefix.size and not self._model.abilities.continues:
+            if prefix.size and not self._can_continue(prefix):
                 return Fault(prefix, Violation(0, reason="the reply broke off"))
             if (outcome := await self._request(prefix, until, reviews)) is prefix and not self._model.exhausted:
                 return self._lost(prefix)
@@ -158,7 +163,7 @@ class Drafter:
         self._drafts[prefix.digest, hints] += 1
         seed = derive_seed(brief.seed, prefix.digest, *[earlier] * bool(earlier))
         length = self._rules.room(prefix) - (self._rules.max_tokens - until)
-        if self._has_thought and not self._model.abilities.continues:  # One request must hold thoughts and answer.
+        if self._has_thought and self._model.abilities.chat_route and not prefix.size:  # It must hold both.
             length += self._rules.max_thinking_tokens
         listed = bool(self._rules.may_rewind or brief.listed or brief.taken or brief.avoids_repeats)
         has_a_word = pace is not None and pace.debt.place is Place.WORD and not self._rules.formats
@@ -166,7 +171,8 @@ class Drafter:
         breaks_loops = has_a_word if brief.avoids_repeats is None else brief.avoids_repeats
         if not reviews:
             self._advance_lead(prefix)
-        steps = self._model.stream(prefix, style.sampling(1, max(1, length), seed), hints, listed=listed, row=brief.row)
+        how = style.sampling(1, max(1, length), seed)
+        steps = self._model.stream(prefix, how, hints, listed=listed, row=brief.row, note=self._note())
         async with contextlib.aclosing(steps):
             async for step in steps:
                 if not prefix.size and hints != Hints() and not self._may_think and _was_kept_from_thinking(step):
@@ -193,6 +199,14 @@ class Drafter:
             start, failed=self._failed, may_think=self._may_think
         )
         return await self._request(start, until, reviews) if is_hinted_wrongly else prefix
+
+    def _can_continue(self, prefix: Prefix) -> bool:
+        abilities = self._model.abilities
+        return abilities.continues and not (abilities.chat_route and is_thinking(prefix.opening))
+
+    def _note(self) -> str:
+        faults = "".join(f"\n- {reason}" for reason in self._reasons[-_REASONS_TOLD:])
+        return faults and f"Earlier drafts of your reply had these faults. Avoid them, and do not mention them.{faults}"
 
     def _style(self, prefix: Prefix, *, is_a_retry: bool, is_cool: bool) -> Style:
         own = self._brief.style.temperature

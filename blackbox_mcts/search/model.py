@@ -26,6 +26,7 @@ from blackbox_mcts.provider import (
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.text.messages import with_a_note
 
 TEMPERATURE_FOR_ANOTHER_TEXT = 0.7  # A greedy draft would only say the same again.
 
@@ -54,6 +55,7 @@ class Model:
         self.exhausted = False
         self.lost: PrefixError | None = None
         self.gives_top_lists = True  # Until a request for one shows otherwise.
+        self.lists_always = False
         self._prompt_length = root.length
         self._provider = provider
         self._own = own
@@ -74,9 +76,9 @@ class Model:
         return None
 
     async def stream(
-        self, prefix: Prefix, how: Sampling, hints: Hints, *, listed: bool, row: int = 0
+        self, prefix: Prefix, how: Sampling, hints: Hints, *, listed: bool, row: int = 0, note: str = ""
     ) -> AsyncGenerator[Step, None]:
-        """One request's steps, as many as the budget covers."""
+        """One request's steps, as many as the budget covers. `note` is added to the prompt."""
         # Servers fail on a sample that starts in mid-character, so that one is finished from top lists.
         if not self.abilities.samples or prefix.half_character:
             top = await self.top(prefix)
@@ -86,9 +88,14 @@ class Model:
                 yield Step(token, logprob=logprob, top=top)
             return
         seed = derive_seed(how.seed, row) if row else how.seed
-        how = replace(how, seed=seed, length=self._most(how.length, lambda size: self.greatest_bill(prefix, 1, size)))
+        query, extra = self._query(prefix, hints, listed), Bill(prompt_tokens=len(note.encode()) + 16 * bool(note))
+        if note:
+            noted = f"{query.prompt}\n\n{note}" if isinstance(query.prompt, str) else with_a_note(query.prompt, note)
+            query = replace(query, prompt=noted, prompt_tokens=None)
+        length = self._most(how.length, lambda size: self.greatest_bill(prefix, 1, size) + extra)
+        how = replace(how, seed=seed, length=length)
         with self._surviving():
-            async with contextlib.aclosing(self._provider.stream(self._query(prefix, hints, listed), how)) as steps:
+            async with contextlib.aclosing(self._provider.stream(query, how)) as steps:
                 async for step in steps:
                     self._failures = 0
                     yield step
@@ -101,13 +108,12 @@ class Model:
     def bill(self, start: int, n: int, length: int) -> Bill:
         """The expected bill of `n` spans of `length` tokens, after a prefix of `start`."""
         if not self.abilities.samples:
-            return one_request(self._prompt_length + start + length // 2, 1) * (n * length)
-        requests = -(-n // (self.abilities.max_n or n))
-        return one_request(self._prompt_length + start, 0) * requests + Bill(generated_tokens=n * length)
+            return self._request(start + length // 2, 1) * (n * length)
+        return self._request(start, 0) * -(-n // (self.abilities.max_n or n)) + Bill(generated_tokens=n * length)
 
     def greatest_bill(self, prefix: Prefix, n: int, length: int) -> Bill:
         """`bill` as the meter would be charged, where the prefix's length is only known to be below a bound."""
-        bill = self.bill(prefix.size, n, length)
+        bill = replace(self.bill(prefix.size, n, length), cached_tokens=0)
         query = replace(self.root, tokens=prefix.tokens)
         return bill + Bill(prompt_tokens=(query.greatest_length - query.length) * bill.requests)
 
@@ -117,7 +123,7 @@ class Model:
 
     def price(self, start: int, length: int) -> float:
         """Of one request after a prefix of `start` tokens, in generated tokens."""
-        return self.meter.budget.weigh(one_request(self._prompt_length + start, length))
+        return self.meter.budget.weigh(self._request(start, length))
 
     def exhaust(self) -> None:
         self.exhausted = True
@@ -133,8 +139,13 @@ class Model:
         if self._provider is not self._own:  # Our wrappers are closed; the user's provider is not.
             await self._provider.aclose()
 
+    def _request(self, start: int, length: int) -> Bill:
+        """A price for cached tokens says that the server keeps a prompt, which every request but one sends again."""
+        bill = one_request(self._prompt_length + start, length)
+        return bill if self.meter.budget.price_cached is None else replace(bill, cached_tokens=self._prompt_length)
+
     def _query(self, prefix: Prefix, hints: Hints, listed: bool) -> Query:
-        top_k = min(self.root.top_k, _SPAN_TOP_K) if listed else 0
+        top_k = min(self.root.top_k, _SPAN_TOP_K) if listed or self.lists_always else 0
         return replace(self.root, tokens=prefix.tokens, top_k=top_k, hints=hints)
 
     def _most(self, wanted: int, bill_of: Callable[[int], Bill]) -> int:

@@ -15,6 +15,8 @@ from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.rules import Fault, Rules
 from blackbox_mcts.search.trace import Trace
 
+_CUT_OFF = (None, "dead_end", "budget", "refusal", "content_filter")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rating:
@@ -32,7 +34,7 @@ class Rating:
     def ended_well(self) -> bool:
         """A text that we cut is no reply, and neither are thoughts alone."""
         is_all_thought = self.prefix.skipped and not self.prefix.text
-        return self.prefix.finish not in (None, "dead_end", "budget") and not is_all_thought
+        return self.prefix.finish not in _CUT_OFF and (not is_all_thought or self.prefix.finish == "tool_calls")
 
     @property
     def is_valid(self) -> bool:
@@ -122,7 +124,9 @@ class Rater:
         await gather(memo.aclose() for memo in self._memos)
 
     async def _rate(self, prefixes: Sequence[Prefix], *, for_free: bool) -> list[Rating]:
-        candidates = [self._rules.candidate(prefix) for prefix in prefixes]
+        """A tool call or a refusal is no answer, so no scorer is asked about it."""
+        answers = [prefix for prefix in prefixes if not prefix.step.ending]
+        candidates = [self._rules.candidate(prefix) for prefix in answers]
 
         async def column(scorer: Scorer, memo: Memo) -> list[float | None]:
             if not isinstance(scorer, PerSentence):
@@ -131,7 +135,8 @@ class Rater:
             return [None if None in row else min((score or 0.0 for score in row), default=None) for row in rows]
 
         columns = await gather(column(scorer, memo) for (scorer, _), memo in zip(self._terms, self._memos, strict=True))
-        return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]
+        rated = (self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(answers))
+        return [Rating(prefix=each, is_rated=True) if each.step.ending else next(rated) for each in prefixes]
 
     def _rating(self, prefix: Prefix, values: list[float | None]) -> Rating:
         candidate, scores, factors = self._rules.candidate(prefix), list[Score](), list[float | None]()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from blackbox_mcts.constraints.base import Constraint
+from blackbox_mcts.constraints.base import Constraint, Wording
 from blackbox_mcts.constraints.debt import Debt, Overdue
 from blackbox_mcts.constraints.format import Format
 from blackbox_mcts.constraints.per_sentence import Rejected
@@ -93,6 +93,8 @@ class Rules:
             return Fault(lost, Violation(prefix.characters, reason="the model wrote what is no text here"))
         if not self.constraints:
             return longer
+        if step.ending:
+            return self.fault(longer) or longer
         if not longer.finish and self._is_complete(longer):
             longer = replace(longer, finish="stop")
         fault = self.fault(longer)
@@ -139,7 +141,7 @@ class Rules:
             longer, piece = replace(longer, forced=True), recased
         text, finish = self._cut(longer.text + piece, len(piece))
         if token.eos:
-            finish = "eos"
+            finish = step.ending.reason if step.ending else "eos"
         elif finish is None and self.room(longer) <= 0:
             finish = "length"
         head = longer.head if 0 <= len(text) - len(longer.head) < _LONGEST_TAIL else text
@@ -163,6 +165,8 @@ class Rules:
     def fault(self, prefix: Prefix) -> Fault | None:
         """The violation that starts first. What is owed is no fault until the text ends."""
         found = [Fault(prefix, v, each) for each, view in self._views(prefix) if (v := violation_from(each, view))]
+        if ending := prefix.step.ending:  # A tool call owes nothing, and a refusal is not for us to rewind.
+            found = [each for each in found if ending.tool_calls and isinstance(each.violation, Wording)]
         due = (fault for fault in found if prefix.finish or fault.violation.start < prefix.characters)
         return min(due, key=lambda fault: fault.violation.start, default=None)
 

@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
-import json
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection
 
 from aiohttp import web
 
-from blackbox_mcts import LogitProvider, Progress, Result, agenerate
+from blackbox_mcts import LogitProvider, Result
+from blackbox_mcts.provider import Prompt
+from blackbox_mcts.run import Run
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.serving.calls import Call, CallReader
+from blackbox_mcts.serving.fields import parsed
 from blackbox_mcts.serving.guard import Refusal, explain, guard
-from blackbox_mcts.serving.replies import Json, Replies
+from blackbox_mcts.serving.replies import Completions, Replies
+from blackbox_mcts.serving.responses import Responses, as_a_chat
 
-MAX_BODY_BYTES = 2**20
+MAX_BODY_BYTES = 20 * 2**20  # Room for a few images.
 _SECONDS_FOR_A_BODY = 30
 _KEEP_ALIVE_SECONDS = 10  # A proxy drops a stream that is silent for long.
 
@@ -26,13 +29,13 @@ class Service:
         self._places = jobs + queue
         self._started = int(time.time())
 
-    def application(self, key: str) -> web.Application:
-        app = web.Application(middlewares=[guard(key)], client_max_size=MAX_BODY_BYTES)
+    def application(self, key: str, hosts: Collection[str] = ()) -> web.Application:
+        app = web.Application(middlewares=[guard(key, hosts)], client_max_size=MAX_BODY_BYTES)
         app.router.add_get("/health", self._health)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._models)
-        app.router.add_post("/v1/completions", self._complete)
-        app.router.add_post("/v1/chat/completions", self._complete)
+        for route in ("/v1/completions", "/v1/chat/completions", "/v1/responses"):
+            app.router.add_post(route, self._complete)
         return app
 
     async def _health(self, request: web.Request) -> web.Response:
@@ -44,13 +47,19 @@ class Service:
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         """aiohttp cancels this when the caller hangs up, which stops the spending."""
-        chat, body = "/chat/" in request.path, await _read_body(request)
+        data = await _read_body(request)
         async with self._place_in_the_queue():
-            call = await asyncio.to_thread(self._reader.read, body, chat=chat)
-            replies = Replies(self._model, chat=chat, n=call.options["n"])
+            call, replies = await asyncio.to_thread(self._read, request.path, data)
             if call.streams:
                 return await self._stream(request, call, replies)
-            return web.json_response(replies.whole(await self._search(call)))
+            # One after another, so that a batch takes no more turns than any other caller.
+            return web.json_response(replies.whole([await self._search(call, prompt) for prompt in call.prompts]))
+
+    def _read(self, route: str, data: bytes) -> tuple[Call, Replies]:
+        if route == "/v1/responses":
+            return self._reader.read(as_a_chat(parsed(data)), chat=True), Responses(self._model)
+        call = self._reader.read(parsed(data), chat=(chat := "/chat/" in route))
+        return call, Completions(self._model, chat=chat, n=call.job.n, streams_usage=call.streams_usage)
 
     @contextlib.asynccontextmanager
     async def _place_in_the_queue(self) -> AsyncIterator[None]:
@@ -62,44 +71,48 @@ class Service:
         finally:
             self._places += 1
 
-    async def _search(self, call: Call, on_progress: Callable[[Progress], object] | None = None) -> Result:
+    async def _search(self, call: Call, prompt: Prompt, on_text: Callable[[str], object] | None = None) -> Result:
         async with self._turns:
-            return await agenerate(call.prompt, self._provider, call.scorer, on_progress=on_progress, **call.options)
+            return await Run(prompt, self._provider, call.scorer, call.job, on_text=on_text).result()
 
     async def _stream(self, request: web.Request, call: Call, replies: Replies) -> web.StreamResponse:
-        """The status line waits for the first text, so that an early failure still gets a status of its own."""
+        """The status line waits for the first text, so that an early failure still gets a status of its own.
+
+        The search never waits for the caller. What has piled up goes out as one event.
+        """
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
-        waiting: asyncio.Queue[Json | None] = asyncio.Queue()
+        changed, committed, sent = asyncio.Event(), "", ""
 
-        async def send(chunks: Iterable[Json], last: str = "") -> None:
+        async def send(events: str) -> None:
             await response.prepare(request)
-            await response.write(("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + last).encode())
+            await response.write(events.encode())
 
-        def on_progress(progress: Progress) -> None:
-            for chunk in replies.chunks_so_far(progress.committed):
-                waiting.put_nowait(chunk)
+        def on_text(text: str) -> None:
+            nonlocal committed
+            if len(text) > len(committed):
+                committed = text
+                changed.set()
 
-        search = asyncio.create_task(self._search(call, on_progress))
-        search.add_done_callback(lambda _: waiting.put_nowait(None))
-        try:
+        async def tick() -> None:
             while True:
-                try:
-                    chunk = await asyncio.wait_for(waiting.get(), _KEEP_ALIVE_SECONDS)
-                except TimeoutError:
-                    await send([], ": searching\n\n")
-                    continue
-                if chunk is None:
-                    break
-                await send([chunk])
-            await send(replies.last_chunks(await search, with_usage=call.streams_usage), "data: [DONE]\n\n")
+                await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+                changed.set()
+
+        search, ticks = asyncio.create_task(self._search(call, call.prompts[0], on_text)), asyncio.create_task(tick())
+        search.add_done_callback(lambda _: changed.set())
+        try:
+            while await changed.wait() and not search.done():
+                changed.clear()
+                await send(": searching\n\n" if committed is sent else replies.more(sent := committed))
+            await send(replies.end(await search))
         except ConnectionError:
             pass
         except Exception as error:
             if not response.prepared:
                 raise
-            await send([explain(error)[1]])
+            await send(replies.failure(explain(error)[1]))
         finally:
-            await cancel([search])
+            await cancel([search, ticks])
         return response
 
 

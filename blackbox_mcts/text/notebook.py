@@ -3,13 +3,15 @@
 from html import escape
 from typing import Any
 
+from blackbox_mcts.text.messages import text_of
+
 _PROMPT_SHOWN = 300  # Characters.
 _PLAIN = "tex2jax_ignore mathjax_ignore"  # Or text between two dollar signs would be set as a formula.
 
 
 def summary_html(result: dict[str, Any]) -> str:
     prompt, usage = result["prompt"], result["usage"]
-    prompt = prompt if isinstance(prompt, str) else prompt[-1]["content"] + "\n"
+    prompt = prompt if isinstance(prompt, str) else text_of(prompt[-1]) + "\n"
     prompt = prompt if len(prompt) <= _PROMPT_SHOWN else "…" + prompt[-_PROMPT_SHOWN:]
     cost = "" if usage["cost"] is None else f", cost {usage['cost']:.6g}"
     bill = f"{usage['requests']} requests, {usage['billed_tokens']:.0f} billed tokens{cost}, {usage['seconds']:.1f} s"

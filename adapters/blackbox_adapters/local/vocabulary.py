@@ -1,10 +1,12 @@
 """Between a tokenizer's ids and the exact bytes that they stand for."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from blackbox_adapters.spelling import from_byte_level, from_sentencepiece
 from blackbox_mcts.errors import InputError, describe
 from blackbox_mcts.provider import Prompt, Token
+from blackbox_mcts.text.messages import Message, begun_reply, media_in, text_of
 
 
 class Vocabulary:
@@ -41,11 +43,17 @@ class Vocabulary:
         ids = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
         return [self.token(id) for id in ids]
 
-    def _encode_chat(self, messages: Prompt) -> list[int]:
+    def _encode_chat(self, messages: Sequence[Message]) -> list[int]:
         if not self._tokenizer.chat_template:
             raise InputError("this model has no chat template; pass the prompt as a string, or use a chat model.")
+        if media_in(messages):
+            raise InputError("a local model reads text only; leave out the images, or use an endpoint that takes them.")
+        begun = begun_reply(messages)
+        turns = [{**each, "content": text_of(each)} for each in (messages[:-1] if begun == "" else messages)]
         try:
-            text = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            text = self._tokenizer.apply_chat_template(
+                turns, add_generation_prompt=not begun, continue_final_message=bool(begun), tokenize=False
+            )
         except Exception as error:  # A template is a program, and may raise anything.
             raise InputError(f"the chat template refuses these messages; change them ({describe(error)})") from error
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)

@@ -1,18 +1,19 @@
 """What a wire format must say: how to write a request, and how to read the reply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from blackbox_adapters.remote.reply import Reply
 from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_adapters.remote.transport import Transport
-from blackbox_mcts import InputError, Query, Sampling, Token
+from blackbox_mcts import InputError, Query, Sampling, Token, TopTokens
 from blackbox_mcts.provider import Hints, Prompt
 
 Json = dict[str, Any]
 
+TEMPLATE_FIELDS = ("chat_template_kwargs", "reasoning_effort", "tools")
 MOST_STOPS = 4  # What every server that takes stop strings allows.
 
 
@@ -33,6 +34,8 @@ class Server:
     model: str | None = None
     owner: str | None = None
     details: Any = None
+    service: str = "unknown"  # A key of `SERVICES`.
+    extra_body: Mapping[str, Any] = field(default_factory=dict)  # The user's.
 
 
 class Api(ABC):
@@ -40,11 +43,14 @@ class Api(ABC):
     route: ClassVar[str]
     default_top_k: ClassVar[int] = 20
     max_prompts: ClassVar[int] = 1
-    continues: ClassVar[bool] = True
-    continues_chat: ClassVar[bool] = False  # If not, messages go to the OpenAI chat route for whole replies.
     samples: ClassVar[bool] = True
     takes_fragments: ClassVar[bool] = False  # Whether a prefix may end in half a character.
     is_generic: ClassVar[bool] = False  # Then `n` and many prompts are tried, not assumed.
+    takes_openai_fields: ClassVar[bool] = False  # Whether a caller's `request_fields` mean anything on this route.
+    may_copy_samples: ClassVar[bool] = False  # Whether the `n` samples of a request may share one seed.
+    continues = True
+    may_not_continue = False
+    applies_templates = False  # If not, messages go to the OpenAI chat route.
     streams = True
     takes_schema = False
     may_think = False
@@ -68,9 +74,12 @@ class Api(ABC):
         """What to add to the body, for those of `hints` that this server can enforce."""
         return {}
 
-    def stream_request(self, body: Json) -> tuple[str, Json]:
+    def route_of(self, ask: Ask) -> str:
+        return self.route
+
+    def stream_request(self, ask: Ask, body: Json) -> tuple[str, Json]:
         """The route and the body that ask for the same as a stream."""
-        return self.route, body | {"stream": True}
+        return self.route_of(ask), body | {"stream": True}
 
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
         """As `read`, for a format that `streams`."""
@@ -90,6 +99,22 @@ class Api(ABC):
     async def with_ids(self, query: Query) -> Query:
         """`query`, with ids for the tokens that cannot be sent without."""
         return query
+
+    async def respelt(self, top: TopTokens) -> TopTokens:
+        """`top`, where it takes more requests that are not billed to know its tokens' texts."""
+        return top
+
+    @property
+    def template_fields(self) -> Json:
+        """Those of the user's fields that change what a chat template writes."""
+        return {name: value for name, value in self.server.extra_body.items() if name in TEMPLATE_FIELDS and value}
+
+    @property
+    def is_told_not_to_think(self) -> bool:
+        given = self.template_fields
+        switches = given.get("chat_template_kwargs")
+        is_off = isinstance(switches, dict) and False in (switches.get("enable_thinking"), switches.get("thinking"))
+        return is_off or given.get("reasoning_effort") == "none"
 
     def named(self, body: Json) -> Json:
         return body if self.server.model is None else {"model": self.server.model} | body
@@ -114,3 +139,11 @@ def one_or_many(prompts: Sequence[Any]) -> Any:
 def bare_tokens(ids: Any) -> list[Token]:
     """For servers that give a prompt's ids and not its bytes."""
     return [Token(b"", id=int(id)) for id in ids]
+
+
+async def with_the_rest_tokenised(query: Query, ids_for: Callable[[str], Awaitable[list[Token]]]) -> Query:
+    """A string prompt can go as text where a token has no id, but a templated one exists only as ids."""
+    known = next((at for at, token in enumerate(query.tokens) if token.id is None), None)
+    if isinstance(query.prompt, str) or known is None:
+        return query
+    return replace(query, tokens=[*query.tokens[:known], *await ids_for(Query("", tokens=query.tokens[known:]).text)])

@@ -1,14 +1,18 @@
 """Finds out which server is behind a URL, from routes that are not billed."""
 
 import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from blackbox_adapters.remote.api import Api, Server
+from blackbox_adapters.remote.chat import Chat
 from blackbox_adapters.remote.faults import GarbledError, PassingError
 from blackbox_adapters.remote.llamacpp import LlamaCpp
 from blackbox_adapters.remote.logits import Logits
 from blackbox_adapters.remote.ollama import Ollama
-from blackbox_adapters.remote.openai import LLAMA_CPP_PYTHON, Chat, Completions
+from blackbox_adapters.remote.openai import LLAMA_CPP_PYTHON, Completions
+from blackbox_adapters.remote.services import service_by_host, service_by_listing
 from blackbox_adapters.remote.sglang import SGLang
 from blackbox_adapters.remote.tgi import Tgi
 from blackbox_adapters.remote.transport import Transport
@@ -17,15 +21,15 @@ from blackbox_mcts import InputError, ProviderError
 
 APIS: dict[str, type[Api]] = {api.name: api for api in (Completions, Chat, Vllm, LlamaCpp, SGLang, Ollama, Tgi, Logits)}
 
-_CHAT_ONLY_HOSTS = ("api.openai.com", "openrouter.ai")
-
 log = logging.getLogger("blackbox_mcts")
 
 
-async def connect(transport: Transport, name: str, model: str | None) -> Api:
+async def connect(transport: Transport, name: str, model: str | None, extra_body: Mapping[str, Any]) -> Api:
     listed = [] if name == "logits" else await listed_models(transport)
     server = _choose_model(listed, model)
-    api = (await _recognise(transport, server) if name == "auto" else APIS[name])(transport, server)
+    service = name if name not in ("auto", "openai", "openai-chat", "logits") else await _service(transport, server)
+    kind = _usual_api(transport, server, service) if name == "auto" else APIS[name]
+    api = kind(transport, replace(server, service=service, extra_body=extra_body))
     await api.meet()
     return api
 
@@ -49,22 +53,27 @@ def _choose_model(listed: list[Server], model: str | None) -> Server:
     if found is None and len(listed) == 1 and listed[0].owner in ("llamacpp", LLAMA_CPP_PYTHON):
         log.warning("This server ignores the model's name, and runs %s.", listed[0].model)
         return listed[0]
-    return found or Server(model=model, owner=listed[0].owner, details={"id": listed[0].model})
+    return found or Server(model=model, owner=listed[0].owner, details=_general(listed[0].details))
 
 
-async def _recognise(transport: Transport, server: Server) -> type[Api]:
-    endpoint = transport.endpoint
+async def _service(transport: Transport, server: Server) -> str:
     listed_name = str((server.details or {}).get("id"))
-    if endpoint.names_chat_route or endpoint.is_azure or endpoint.host in _CHAT_ONLY_HOSTS:
-        return Chat
-    if server.owner in ("llamacpp", "vllm", "sglang", "logits"):
-        return APIS[server.owner]
+    if known := service_by_host(transport.endpoint) or service_by_listing(server):
+        return known
     if server.owner == listed_name and await _optional(transport, "/info", lambda body: "model_id" in body):
-        return Tgi
+        return "tgi"
     maybe_ollama = server.owner == "library" or ":" in listed_name
-    if maybe_ollama and await _optional(transport, "/api/version", lambda body: "version" in body):
-        return Ollama
-    return Completions
+    return (
+        "ollama"
+        if maybe_ollama and await _optional(transport, "/api/version", lambda body: "version" in body)
+        else "unknown"
+    )
+
+
+def _usual_api(transport: Transport, server: Server, service: str) -> type[Api]:
+    if transport.endpoint.names_chat_route or service_by_host(transport.endpoint) in ("openai", "openrouter"):
+        return Chat
+    return Logits if server.owner == "logits" else APIS.get(service, Completions)
 
 
 async def _optional(transport: Transport, route: str, read: Any) -> Any:
@@ -75,3 +84,8 @@ async def _optional(transport: Transport, route: str, read: Any) -> Any:
         if isinstance(error, PassingError) and not isinstance(error, GarbledError):
             raise
         return None
+
+
+def _general(details: Mapping[str, Any]) -> dict[str, Any]:
+    """What another model's entry says of the server."""
+    return {name: details[name] for name in ("id", "supported_parameters") if name in details}

@@ -16,6 +16,7 @@ KEY_VARIABLE = "BLACKBOX_MCTS_API_KEY"
 
 _ROUTE = re.compile(r"((/chat)?/completions|/predict|/classify|/rerank)$")
 _VERSIONED = re.compile(r"/(v\d\w*|beta)(/openai)?$|/openai/deployments/")
+_AZURE_OPENAI_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|sig|cookie|pass|code", re.IGNORECASE)
 
 
@@ -32,13 +33,14 @@ class Endpoint:
         self._url = given.with_user(None).with_fragment(None)
         self.host = self._url.host or ""
         self.shown = str(self._url.with_query(None)).rstrip("/")
-        self.is_azure = self.host.endswith(".azure.com") or "/openai/deployments/" in given.path
+        self.is_azure = self.host.endswith(_AZURE_OPENAI_HOSTS) or "/openai/deployments/" in given.path
 
         path = given.raw_path.rstrip("/")
         self.names_chat_route = path.endswith("/chat/completions")
-        base = _ROUTE.sub("", path)
-        self._openai_base = base if base != path or _VERSIONED.search(base) else base + "/v1"
-        self._root = base.removesuffix("/v1")
+        base = _ROUTE.sub("", path) or "/openai" * (self.is_azure and not path)
+        is_whole = bool(_ROUTE.search(path) or _VERSIONED.search(base))
+        self._openai_base = base if is_whole else base + "/v1"
+        self._root = base.removesuffix("/v1").removesuffix("/beta")
 
         self.headers = self._credentials(given, key) | {name.title(): value for name, value in headers.items()}
         for name, value in self.headers.items():
@@ -52,8 +54,9 @@ class Endpoint:
 
     def url(self, route: str) -> URL:
         """A route with a leading slash is the server's own; one without lies under the OpenAI-style base."""
+        route, _, query = route.partition("?")
         path = self._root + route if route.startswith("/") else f"{self._openai_base}/{route}"
-        return self._url.with_path(path, encoded=True).with_query(self._url.query)
+        return self._url.with_path(path, encoded=True).with_query(self._url.query).update_query(URL(f"?{query}").query)
 
     def redact(self, text: str) -> str:
         for secret in sorted(filter(None, self._secrets), key=len, reverse=True):

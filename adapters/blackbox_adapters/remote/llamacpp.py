@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import quote
 
 from blackbox_adapters.remote.api import Api, Ask, Json, one_or_many
+from blackbox_adapters.remote.faults import PromptError, RejectedError
 from blackbox_adapters.remote.openai import chat_entry, llama_hint_fields
-from blackbox_adapters.remote.reply import Choice, Entry, Reply, count
+from blackbox_adapters.remote.reply import Choice, Details, Entry, Reply, count
 from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_mcts import InputError, Query, Token
 from blackbox_mcts.provider import Hints, Prompt
+from blackbox_mcts.text.messages import Message, begun_reply
 from blackbox_mcts.text.opening import THINK
 
 _FALLBACK_TEMPLATE_MARK = "<|im_start|>"  # The server uses ChatML for a model that has no template of its own.
@@ -20,7 +23,8 @@ class LlamaCpp(Api):
     route = "/completion"
     default_top_k = 50
     max_prompts = 16
-    continues_chat = True
+    applies_templates = True
+    takes_openai_fields = True
     takes_fragments = True
     takes_schema = True
 
@@ -31,11 +35,11 @@ class LlamaCpp(Api):
         def read(props: Any) -> tuple[str, str]:
             self.max_n = count(props["total_slots"]) or 1
             self.context = count(props["default_generation_settings"]["n_ctx"]) or None
-            self.may_think = THINK in str(props.get("chat_template"))
+            self.may_think = THINK in str(props.get("chat_template")) and not self.is_told_not_to_think
             return props.get("bos_token") or "", props.get("eos_token") or ""
 
         self._spellings: dict[bytes, Sequence[Token]] = {}
-        start, end = await self.transport.look_up("/props", read=read)
+        start, end = self.transport.read_reply(await properties_of(self), read)
         self._start = (await self._tokens(start))[-1:]
         self._end_ids = [token.id for token in (await self._tokens(end))[-1:]]
 
@@ -58,6 +62,7 @@ class LlamaCpp(Api):
         return Reply(
             choices=[self._choice(result) for result in results],
             prompt_tokens=None if None in sizes else sum(filter(None, sizes)),
+            details=Details(cached_tokens=sum(map(_cached, results[:: ask.how.n]))),
         )
 
     def hint_fields(self, hints: Hints) -> Json:
@@ -76,6 +81,7 @@ class LlamaCpp(Api):
             ended=stop == "eos",
             prompt_tokens=count(event.get("tokens_evaluated")),
             generated_tokens=generated,
+            details=Details(cached_tokens=_cached(event)),
         )
 
     async def with_ids(self, query: Query) -> Query:
@@ -102,9 +108,14 @@ class LlamaCpp(Api):
         tails = (tokens[start:] for start in range(1, 3))
         return next((tail for tail in tails if b"".join(token.data for token in tail) == text.encode()), None)
 
-    async def _apply_template(self, messages: Prompt) -> str:
-        body = self.named({"messages": list(messages)})
-        text = await self.transport.look_up("/apply-template", body, read=lambda reply: str(reply["prompt"]))
+    async def _apply_template(self, messages: Sequence[Message]) -> str:
+        body = self.named({"messages": list(messages)} | self.template_fields)
+        try:
+            text = await self.transport.look_up("/apply-template", body, read=lambda reply: str(reply["prompt"]))
+        except RejectedError as error:
+            raise PromptError("the chat template refuses these messages; change them.", error) from None
+        if (begun := begun_reply(messages)) and not text.rstrip().endswith(begun.strip()) and len(messages) > 1:
+            return await self._apply_template(messages[:-1]) + begun  # It was started with --no-prefill-assistant.
         if text.startswith(_FALLBACK_TEMPLATE_MARK) and len(await self._tokens(_FALLBACK_TEMPLATE_MARK)) > 2:
             raise InputError("this model has no chat template; pass the prompt as a string, or use a chat model.")
         return text
@@ -132,3 +143,12 @@ class LlamaCpp(Api):
             entries.append(replace(found, eos=id in ends, top=top))
         silent = not any(each.top or each.logprob is not None for each in entries) and result["content"].isascii()
         return Choice(text=result["content"], entries=() if silent else entries, ended=ended, length=len(ids))
+
+
+async def properties_of(api: Api) -> Json:
+    """A router has a model's properties only under that model's name. A lone server ignores the name."""
+    return await api.transport.look_up(f"/props?model={quote(api.server.model or '', safe='')}", read=dict)
+
+
+def _cached(result: Any) -> int:
+    return count((result.get("timings") or {}).get("cache_n")) or 0

@@ -48,7 +48,7 @@ class Ollama(Api):
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
         reply = self.read(event, ask)
         [choice] = reply.choices
-        counts = {"prompt_tokens": reply.prompt_tokens, "generated_tokens": reply.generated_tokens}
+        counts: Json = {"prompt_tokens": reply.prompt_tokens, "generated_tokens": reply.generated_tokens}
         return Delta(
             text=choice.text, entries=choice.entries, is_last=bool(event.get("done")), ended=choice.ended, **counts
         )

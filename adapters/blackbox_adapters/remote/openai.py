@@ -1,18 +1,20 @@
-"""OpenAI's completions and chat routes, which many other servers imitate."""
+"""OpenAI's completions route, which many other servers imitate, and what its chat route shares with it."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from blackbox_adapters.remote.api import Api, Ask, Json, one_or_many, prompts_of
+from blackbox_adapters.remote.faults import PassingError
 from blackbox_adapters.remote.hints import gbnf_without
-from blackbox_adapters.remote.reply import Choice, Entry, Reply, count, entry
+from blackbox_adapters.remote.reply import Choice, Details, Entry, Reply, count, entry
 from blackbox_adapters.remote.stream import Delta, Received
-from blackbox_mcts.provider import Hints
-from blackbox_mcts.text.opening import END_OF_THINKING, THINK
+from blackbox_mcts.provider import Ending, Hints
 
 LLAMA_CPP_PYTHON = "me"  # How it signs its list of models.
 _AN_ORDINARY_TOKEN = "13"
-_ENDS = ("stop", "eos", "eos_token", "content_filter")
+_ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "content_filter", "refusal", "tool_calls")
+_BROKEN = ("insufficient_system_resource", "aborted", "abort")
 
 
 class Completions(Api):
@@ -20,6 +22,7 @@ class Completions(Api):
     route = "completions"
     max_prompts = 16
     is_generic = True
+    takes_openai_fields = True
     max_n = None
 
     async def meet(self) -> None:
@@ -36,68 +39,61 @@ class Completions(Api):
     def sampling(self, ask: Ask) -> Json:
         how = ask.how
         body: Json = {"temperature": how.temperature, "top_p": how.top_p, "seed": how.seed}
-        body |= {"frequency_penalty": 0, "presence_penalty": 0} | ({"n": how.n} if how.n > 1 else {})
-        # Hosts refuse fields that they do not know, so these go only to a server that we recognise.
+        body |= {"n": how.n} if how.n > 1 else {}
+        # Hosts refuse fields that they do not know, so these go only to a server whose defaults may not be neutral.
+        if self.server.owner in (LLAMA_CPP_PYTHON, "llamacpp", "vllm", "sglang"):
+            body |= {"frequency_penalty": 0, "presence_penalty": 0}
+        if self.server.owner in ("vllm", "sglang"):
+            body |= {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
         if self.server.owner in (LLAMA_CPP_PYTHON, "llamacpp"):
             body |= {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
         return body
 
     def read(self, body: Any, ask: Ask) -> Reply:
         choices = sorted(body["choices"], key=lambda choice: choice.get("index") or 0)
-        usage = body.get("usage") or {}
-        return Reply(
-            choices=[_choice(choice, ask) for choice in choices],
-            prompt_tokens=count(usage.get("prompt_tokens")),
-            generated_tokens=count(usage.get("completion_tokens")),
-        )
+        return Reply(choices=[self._choice(choice, ask) for choice in choices], **counts_in(body))
 
     def hint_fields(self, hints: Hints) -> Json:
         return llama_hint_fields(hints) if self.server.owner == "llamacpp" else {}
 
-    def stream_request(self, body: Json) -> tuple[str, Json]:
-        return self.route, body | {"stream": True, "stream_options": {"include_usage": True}}
+    def stream_request(self, ask: Ask, body: Json) -> tuple[str, Json]:
+        return self.route_of(ask), body | {"stream": True, "stream_options": {"include_usage": True}}
 
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
-        choice, usage = (event["choices"] or [{}])[0], event.get("usage") or {}
-        message = choice.get("delta") or {"content": choice.get("text")}
-        text, received.is_thinking = _with_thoughts(message, was_thinking=received.is_thinking)
+        choice = (event["choices"] or [{}])[0]
+        delta = self._delta(choice, ask, received)
+        has_usage = event.get("usage") or (event.get("x_groq") or {}).get("usage")
+        return replace(delta, **counts_in(event)) if has_usage else delta
+
+    def _choice(self, choice: Any, ask: Ask) -> Choice:
+        if "text" not in choice and "message" not in choice:
+            raise KeyError("text")
+        whole = self._delta(choice, ask, Received(ask.how.length, with_fragments=False))
+        length = 0 if whole.entries or whole.ended else ask.how.length
+        return Choice(text=whole.text, entries=whole.entries, ended=whole.ended, length=length, ending=whole.ending)
+
+    def _delta(self, choice: Any, ask: Ask, received: Received) -> Delta:
+        """What a choice adds, be it a whole reply or a stream's event."""
+        if (finish := choice.get("finish_reason")) in _BROKEN:
+            raise PassingError(f"{self.transport.endpoint.shown} gave up on a reply ({finish}); try later.", status=503)
         return Delta(
-            text=text,
+            text=choice.get("text") or "",
             entries=_entries(choice),
-            is_last=bool(choice.get("finish_reason")),
-            ended=choice.get("finish_reason") in _ENDS,
-            prompt_tokens=count(usage.get("prompt_tokens")),
-            generated_tokens=count(usage.get("completion_tokens")),
+            is_last=bool(finish),
+            ended=finish in _ENDS,
+            ending=Ending(finish) if finish in ("content_filter", "refusal") else None,
         )
 
 
-class Chat(Completions):
-    """A final assistant message is taken for a finished turn, so only whole replies can be sampled."""
-
-    name = "openai-chat"
-    route = "chat/completions"
-    max_prompts = 1
-    continues = False
-    takes_schema = True
-
-    def request(self, ask: Ask) -> Json:
-        prompt, endpoint = ask.queries[0].prompt, self.transport.endpoint
-        is_openai = endpoint.host == "api.openai.com" or endpoint.is_azure
-        body: Json = {
-            "messages": [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt),
-            "max_completion_tokens" if is_openai else "max_tokens": ask.how.length,
-        }
-        if endpoint.host.endswith((".together.ai", ".together.xyz")):
-            body["logprobs"] = ask.top_k
-        else:
-            body |= {"logprobs": True, "top_logprobs": ask.top_k}
-        return self.named(body | self.sampling(ask))
-
-    def hint_fields(self, hints: Hints) -> Json:
-        if hints.schema is None:
-            return super().hint_fields(hints)
-        schema = {"name": "answer", "schema": json.loads(hints.schema)}
-        return {"response_format": {"type": "json_schema", "json_schema": schema}}
+def counts_in(body: Any) -> Json:
+    usage = body.get("usage") or (body.get("x_groq") or {}).get("usage") or {}
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    thoughts = count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens")) or 0
+    prompt, generated, total = (count(usage.get(f"{kind}_tokens")) for kind in ("prompt", "completion", "total"))
+    if prompt and generated is not None and total and total > prompt + generated:  # Gemini counts thoughts only there.
+        generated, thoughts = total - prompt, total - prompt - generated
+    details = Details(cached_tokens=count(cached) or 0, reasoning_tokens=thoughts)
+    return {"prompt_tokens": prompt, "generated_tokens": generated, "details": details}
 
 
 def llama_hint_fields(hints: Hints) -> Json:
@@ -115,21 +111,6 @@ def chat_entry(fields: Any) -> Entry:
         id=fields.get("id", fields.get("token_id")),
         top=[chat_entry(other) for other in fields.get("top_logprobs") or ()],
     )
-
-
-def _choice(choice: Any, ask: Ask) -> Choice:
-    text = _with_thoughts(choice["message"], was_thinking=False)[0] if "message" in choice else choice["text"]
-    entries = _entries(choice)
-    ended = choice.get("finish_reason") in _ENDS
-    return Choice(text=text, entries=entries, ended=ended, length=0 if entries or ended else ask.how.length)
-
-
-def _with_thoughts(message: Any, *, was_thinking: bool) -> tuple[str, bool]:
-    """The text as the model wrote it, before the server took its thoughts apart, and whether it is still thinking."""
-    thoughts, answer = message.get("reasoning_content") or message.get("reasoning") or "", message.get("content") or ""
-    is_thinking = was_thinking or bool(thoughts)
-    opening = THINK * (is_thinking and not was_thinking) + thoughts + END_OF_THINKING * bool(is_thinking and answer)
-    return opening + answer, is_thinking and not answer
 
 
 def _entries(choice: Any) -> list[Entry]:

@@ -8,24 +8,20 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from blackbox_adapters.remote.api import Api
+from blackbox_adapters.remote.api import TEMPLATE_FIELDS, Api
+from blackbox_adapters.remote.chat import Chat
 from blackbox_adapters.remote.client import Client
 from blackbox_adapters.remote.detect import APIS, connect
 from blackbox_adapters.remote.endpoint import Endpoint, read_key
+from blackbox_adapters.remote.faults import NotContinuedError
 from blackbox_adapters.remote.merger import Merger
-from blackbox_adapters.remote.openai import Chat, Completions
+from blackbox_adapters.remote.openai import Completions
+from blackbox_adapters.remote.services import SERVICES
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_between, require_choice, require_count
 from blackbox_mcts.provider import Prompt
-
-# By OpenRouter's account of its upstreams, and so for some of OpenRouter's own too.
-_HOSTS_THAT_BILL_A_HUNG_UP_STREAM = (
-    "api.mistral.ai",
-    "api.groq.com",
-    "generativelanguage.googleapis.com",
-    "openrouter.ai",
-)
+from blackbox_mcts.text.messages import begun_reply, media_in
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,8 @@ class RemoteProvider(LogitProvider):
         )
         self._model, self._api_name, self._top_k = model, api, top_k
         self._extra_body = dict(extra_body or {})
-        self._routes: tuple[_Route, _Route] | None = None  # For a string, and for messages.
+        self._text: _Route | None = None
+        self._chat: _Route | None = None
         self._connecting: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
 
     def __repr__(self) -> str:
@@ -86,6 +83,11 @@ class RemoteProvider(LogitProvider):
 
     async def next_tokens(self, query: Query, /) -> TopTokens:
         route, query = await self._route_for(query)
+        if query.fields:  # One request has one set of them.
+            [top] = await route.client.top_lists([query])
+            if isinstance(top, Exception):
+                raise top
+            return top
         return await route.merger.top_list(query)
 
     async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
@@ -98,32 +100,38 @@ class RemoteProvider(LogitProvider):
         route, query = await self._route_for(query)
         client = route.client
         # A reply's first draft is asked for whole in any case, and may as well be shown as it comes.
-        bills_in_full = query.tokens and self._transport.endpoint.host in _HOSTS_THAT_BILL_A_HUNG_UP_STREAM
-        steps = client.stream(query, how) if client.streams and not bills_in_full else super().stream(query, how)
+        bills_in_full = query.tokens and SERVICES[client.api.server.service].bills_in_full
+        streams = client.sender.streams and not bills_in_full
+        steps = client.stream(query, how) if streams else super().stream(query, how)
         async with contextlib.aclosing(steps):
             async for step in steps:
                 yield step
 
     async def capabilities(self, meter: Meter, /) -> Capabilities:
-        api = await self._api()
+        chat = await self._route(Query([{"role": "user", "content": ""}])) if (await self._api()).samples else None
+        return replace(await self.capabilities_for(Query("")), continues_chat=bool(chat and chat.client.api.continues))
+
+    async def capabilities_for(self, query: Query, /) -> Capabilities:
+        main, api = await self._api(), (await self._route(query)).client.api
         # A hash, because the URL's query or an extra field may hold a secret.
-        described = [str(self._transport.endpoint.url(api.route)), api.server.model, self._top_k, self._extra_body]
-        weights = (api.server.details or {}).get("meta")
+        described = [str(self._transport.endpoint.url(main.route)), main.server.model, self._top_k, self._extra_body]
+        weights = (main.server.details or {}).get("meta")
         return Capabilities(
-            top_k=self._top_k or api.default_top_k,
+            top_k=self._top_k or main.default_top_k,
             context=api.context,
             max_n=api.max_n,
             continues=api.continues,
-            continues_chat=api.continues_chat,
+            may_not_continue=api.may_not_continue,
+            chat_route=isinstance(api, Chat),
             samples=api.samples,
             takes_schema=api.takes_schema,
             may_think=api.may_think,
             charges_meter=True,
-            identity=f"{api.name} {hashlib.sha256(json.dumps([*described, weights]).encode()).hexdigest()}",
+            identity=f"{main.name} {hashlib.sha256(json.dumps([*described, weights]).encode()).hexdigest()}",
         )
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
-        return await (await self._route(prompt)).client.api.encode_prompt(prompt)
+        return await (await self._route(Query(prompt))).client.api.encode_prompt(prompt)
 
     async def tokenize(self, text: str, /) -> Sequence[Token] | None:
         return await (await self._api()).tokenize(text)
@@ -132,34 +140,55 @@ class RemoteProvider(LogitProvider):
         await self._transport.aclose()
 
     async def _route_for(self, query: Query) -> tuple[_Route, Query]:
-        route = await self._route(query.prompt)
-        if query.tokens and not route.client.api.continues:
-            raise InputError("a chat route cannot continue a prefix; use the method rerank.")
+        route = await self._route(query)
+        api = route.client.api
+        is_begun = query.tokens or (not isinstance(query.prompt, str) and begun_reply(query.prompt))
+        if is_begun and api.may_not_continue:
+            async with self._lock():
+                if api.may_not_continue:
+                    await route.client.check_continuation(query)
+        if query.tokens and not api.continues:
+            raise NotContinuedError("this chat route cannot continue a reply; use the default method, or rerank.")
         if query.prompt_tokens is None:
-            query = replace(query, prompt_tokens=await route.client.api.encode_prompt(query.prompt))
+            query = replace(query, prompt_tokens=await api.encode_prompt(query.prompt))
         return route, query
 
     async def _api(self) -> Api:
-        return (await self._route("")).client.api
+        return (await self._route(Query(""))).client.api
 
-    async def _route(self, prompt: Prompt) -> _Route:
-        if self._routes is None:
-            async with self._connecting.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-                self._routes = self._routes or await self._connect()
-            self._connecting.clear()
-        text, chat = self._routes
-        guessed = self._api_name == "auto" and type(text.client.api) is Completions
-        if guessed and text.client.route_is_missing and not chat.client.route_is_missing:
-            return chat  # An unknown server that turned out to serve chat alone.
-        if not isinstance(prompt, str) and not text.client.api.samples:
+    async def _route(self, query: Query) -> _Route:
+        text = self._text or await self._text_route()
+        api = text.client.api
+        guessed = self._api_name == "auto" and type(api) is Completions
+        if guessed and text.client.route_is_missing and not (await self._chat_route(api)).client.route_is_missing:
+            return await self._chat_route(api)  # An unknown server that turned out to serve chat alone.
+        if isinstance(query.prompt, str) or isinstance(api, Chat):
+            return text
+        if not api.samples:
             raise InputError("the logits protocol takes no chat messages; pass the prompt as a string.")
-        return text if isinstance(prompt, str) else chat
+        # Only the chat route reads images, and takes tool calls out of the text.
+        needs_chat = media_in(query.prompt) or any(name in query.fields for name in TEMPLATE_FIELDS)
+        return text if api.applies_templates and not needs_chat else await self._chat_route(api)
 
-    async def _connect(self) -> tuple[_Route, _Route]:
-        def route(api: Api) -> _Route:
-            client = Client(api, self._top_k, self._extra_body)
-            return _Route(client, Merger(client.top_lists, api.max_prompts))
+    async def _text_route(self) -> _Route:
+        async with self._lock():
+            self._text = self._text or self._new_route(
+                await connect(self._transport, self._api_name, self._model, self._extra_body)
+            )
+        return self._text
 
-        api = await connect(self._transport, self._api_name, self._model)
-        text = route(api)
-        return text, text if api.continues_chat else route(Chat(self._transport, api.server))
+    async def _chat_route(self, api: Api) -> _Route:
+        if self._chat is None:
+            chat = Chat(self._transport, api.server)
+            chat.may_think = api.may_think
+            await chat.meet()
+            self._chat = self._chat or self._new_route(chat)
+        return self._chat
+
+    def _new_route(self, api: Api) -> _Route:
+        client = Client(api, self._top_k)
+        return _Route(client, Merger(client.top_lists, api.max_prompts))
+
+    def _lock(self) -> asyncio.Lock:
+        self._connecting = {loop: lock for loop, lock in self._connecting.items() if not loop.is_closed()}
+        return self._connecting.setdefault(asyncio.get_running_loop(), asyncio.Lock())

@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from blackbox_adapters.spelling import from_byte_level, from_sentencepiece
-from blackbox_mcts import Span, Step, Token, TopTokens
+from blackbox_mcts import Ending, Span, Step, Token, TopTokens
 
 _END_NAMES = re.compile(
-    r"</s>|<eos>|<end_of_turn>|<[|｜](endoftext|end_of_text|im_end|eot_id|end|return|end▁of▁sentence)[|｜]>"
+    r"</s>|<eos>|<end_of_turn>|<turn\|>|<[|｜](endoftext|end_of_text|im_end|eot_id|end|return|end▁of▁sentence)[|｜]>"
 )
+PROMPT_TOKENS_HEADER = "x-prompt-tokens"  # TGI counts them only there. It is added to the body under this name.
+
 _REPLACEMENT = "\ufffd".encode()
 _REMEMBERED_TOKENS = 2**14
 
@@ -84,6 +86,7 @@ class Choice:
     ended: bool = False  # By the end token.
     length: int = 0  # The tokens generated, where that may be more than the entries.
     logit_offset: float | None = None
+    ending: Ending | None = None
 
     def __post_init__(self) -> None:
         self.text.encode()  # Refuses what is no string, or holds half a surrogate pair.
@@ -96,6 +99,14 @@ class Choice:
     @property
     def fakes_certainty(self) -> bool:
         return any(map(_is_placeholder, self.entries))
+
+    @property
+    def unlisted_end(self) -> bytes | None:
+        """The name of an end token that we did not know: a last entry in brackets that the text lacks."""
+        name = self.entries[-1].data if self.ended and self.entries and not self.entries[-1].eos else None
+        return (
+            name if name and name[:1] + name[-1:] in (b"<>", b"[]") and not self.text.encode().endswith(name) else None
+        )
 
     def knowing_the_end(self) -> Choice:
         """For a position where the end token was just sampled: the nameless alternative is that token."""
@@ -120,14 +131,25 @@ class Choice:
         aligned = _align(entries, text) if entries else [Entry(data=word) for word in re.findall(rb" ?\S+|\s+", text)]
         if text and not self.text.endswith("\ufffd"):
             aligned += [Entry(data=b"")] * (self.length - len(entries or aligned) - bool(end))
-        return Span(tuple(_step(each, with_fragments) for each in [*aligned, *filter(None, [end])]))
+        last = [replace(_step(end, with_fragments), ending=self.ending)] if end else []
+        return Span((*(_step(each, with_fragments) for each in aligned), *last))
 
     def _tidy_entries(self) -> list[Entry]:
         entries = _respell(self.entries, self.text)
         if self.ended and entries and entries[-1].data is None and (self.text.isascii() or len(entries) == 1):
             # An end token without a name. In its own top list, the nameless alternative is the same token.
             entries[-1] = replace(_name_the_end(entries[-1], entries[-1].id), eos=True)
+        elif self.unlisted_end:
+            entries[-1] = replace(entries[-1], eos=True)
         return entries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """The parts of a reply's counts that may have other prices."""
+
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +157,7 @@ class Reply:
     choices: Sequence[Choice]  # By prompt, then by sample.
     prompt_tokens: int | None = None
     generated_tokens: int | None = None
+    details: Details = Details()
 
     def __post_init__(self) -> None:
         if not self.choices:

@@ -1,15 +1,28 @@
 """SGLang's native route. Its OpenAI route writes parts of characters as if they were text."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from blackbox_adapters.remote.api import MOST_STOPS, Api, Ask, Json, bare_tokens, one_or_many, prompts_of
-from blackbox_adapters.remote.faults import PassingError, RejectedError
+from blackbox_adapters.remote.api import (
+    MOST_STOPS,
+    Api,
+    Ask,
+    Json,
+    bare_tokens,
+    one_or_many,
+    prompts_of,
+    with_the_rest_tokenised,
+)
+from blackbox_adapters.remote.faults import GarbledError, PassingError, PromptError, RejectedError
 from blackbox_adapters.remote.hints import regex_without
-from blackbox_adapters.remote.reply import Choice, Reply, count, entry
+from blackbox_adapters.remote.reply import Choice, Details, Reply, count, entry
 from blackbox_adapters.remote.stream import Delta, Received
-from blackbox_mcts import Token
+from blackbox_mcts import Query, Token, TopTokens
 from blackbox_mcts.provider import Hints, Prompt
+from blackbox_mcts.text.messages import Message, begun_reply
+from blackbox_mcts.text.opening import THINK
 
 
 class SGLang(Api):
@@ -18,6 +31,14 @@ class SGLang(Api):
     max_prompts = 16
     max_n = None
     takes_schema = True
+    may_copy_samples = True  # Before 1.0, with deterministic inference on.
+
+    async def meet(self) -> None:
+        self.context = count((self.server.details or {}).get("max_model_len"))
+        self._spellings: dict[int | None, Token] = {}
+        with contextlib.suppress(RejectedError, GarbledError):  # From 0.5.23 on.
+            self.applies_templates = bool(await self._ids(self._chat([{"role": "user", "content": "Hi"}])))
+            self.may_think = len(await self._ids_of(THINK)) == 1 and not self.is_told_not_to_think
 
     def request(self, ask: Ask) -> Json:
         how, prompts = ask.how, prompts_of(ask)
@@ -36,6 +57,7 @@ class SGLang(Api):
         return Reply(
             choices=[_choice(result, tempered=ask.how.temperature not in (0, 1)) for result in results],
             prompt_tokens=None if None in sizes else sum(filter(None, sizes)),
+            details=Details(cached_tokens=sum(map(_cached, results[:: ask.how.n]))),
         )
 
     def hint_fields(self, hints: Hints) -> Json:
@@ -58,15 +80,51 @@ class SGLang(Api):
             ended=choice.ended,
             prompt_tokens=count(meta.get("prompt_tokens")),
             generated_tokens=generated,
+            details=Details(cached_tokens=_cached(event)),
         )
 
     async def encode_prompt(self, prompt: Prompt) -> Sequence[Token] | None:
         try:
-            body = self.named({"prompt": prompt})
-            tokens = await self.transport.look_up("/tokenize", body, read=lambda reply: bare_tokens(reply["tokens"]))
-        except RejectedError:  # Older servers lack the route.
+            tokens = await self._ids({"prompt": prompt} if isinstance(prompt, str) else self._chat(prompt))
+        except RejectedError as error:  # Older servers lack the route.
+            if not isinstance(prompt, str):
+                raise PromptError("the chat template refuses these messages; change them.", error) from None
             tokens = []
-        return tokens or await super().encode_prompt(prompt)
+        begun = None if isinstance(prompt, str) else begun_reply(prompt)
+        return [*tokens, *await self._ids_of(begun)] if begun else tokens or await super().encode_prompt(prompt)
+
+    async def with_ids(self, query: Query) -> Query:
+        return await with_the_rest_tokenised(query, self._ids_of)
+
+    async def respelt(self, top: TopTokens) -> TopTokens:
+        """Each id is decoded alone, so SentencePiece drops its space. Tokenising it after a word shows that."""
+        bare = [token for token in top.logprobs if token.data[:1].strip() and token.id is not None]
+        if sum(token.data.startswith(b" ") for token in top.logprobs) > 1:
+            return top
+        if new := [token for token in bare if token.id not in self._spellings]:
+            spaced: list[Token] = []
+            with contextlib.suppress(RejectedError, GarbledError):
+                body = self.named({"prompt": [f"a {token.text}" for token in new], "add_special_tokens": False})
+                rows = await self.transport.look_up("/tokenize", body, read=lambda got: list(map(list, got["tokens"])))
+                spaced = [token for token, ids in zip(new, rows, strict=False) if ids[1:] == [token.id]]
+            self._spellings |= {token.id: replace(token, data=b" " * (token in spaced) + token.data) for token in new}
+        return TopTokens(
+            {self._spellings[each.id] if each in bare else each: own for each, own in top.logprobs.items()}
+        )
+
+    def _chat(self, messages: Sequence[Message]) -> Json:
+        """It would take a final assistant message for a user's."""
+        return {"messages": list(messages if begun_reply(messages) is None else messages[:-1])} | self.template_fields
+
+    async def _ids_of(self, text: str) -> list[Token]:
+        return await self._ids({"prompt": text, "add_special_tokens": False})
+
+    async def _ids(self, body: Json) -> list[Token]:
+        return await self.transport.look_up("/tokenize", self.named(body), read=lambda got: bare_tokens(got["tokens"]))
+
+
+def _cached(result: Any) -> int:
+    return count(result["meta_info"].get("cached_tokens")) or 0
 
 
 def _choice(result: Any, *, tempered: bool) -> Choice:

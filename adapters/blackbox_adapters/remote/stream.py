@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from blackbox_adapters.remote.reply import Choice, Entry
-from blackbox_mcts import Step, Token
+from blackbox_adapters.remote.reply import Choice, Details, Entry
+from blackbox_mcts import Ending, Step, Token
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,8 @@ class Delta:
     ended: bool = False  # By the end token.
     prompt_tokens: int | None = None
     generated_tokens: int | None = None
+    details: Details | None = None
+    ending: Ending | None = None
 
 
 class Received:
@@ -27,7 +30,10 @@ class Received:
         self._text, self._entries, self._steps, self._ended = "", list[Entry](), 0, False
         self.characters = self.tokens = 0
         self.is_whole = self.fakes_certainty = False
-        self.is_thinking = False  # For a format that sends a model's thoughts in a field of their own.
+        self.details = Details()
+        self.unlisted_end: bytes | None = None
+        self.state: Any = None  # What a wire format must remember between events.
+        self._ending: Ending | None = None
         self.prompt_tokens: int | None = None
         self.generated_tokens: int | None = None
 
@@ -39,6 +45,7 @@ class Received:
         self.is_whole, self._ended = self.is_whole or delta.is_last, self._ended or delta.ended
         self.prompt_tokens = self.prompt_tokens if delta.prompt_tokens is None else delta.prompt_tokens
         self.generated_tokens = self.generated_tokens if delta.generated_tokens is None else delta.generated_tokens
+        self.details, self._ending = delta.details or self.details, delta.ending or self._ending
         if self.is_whole or self.tokens >= self._length or not self._text or self._text.endswith("\ufffd"):
             return ()
         last = self._entries[-1] if self._entries else Entry(data=None)
@@ -50,7 +57,8 @@ class Received:
         return [*steps, *[Step(Token(b""))] * (0 if self._ended else self._length - self._steps)]
 
     def _take(self) -> Sequence[Step]:
-        choice = Choice(text=self._text, entries=self._entries, ended=self._ended)
+        choice = Choice(text=self._text, entries=self._entries, ended=self._ended, ending=self._ending)
+        self.unlisted_end = choice.unlisted_end
         self.fakes_certainty |= choice.fakes_certainty
         steps = choice.span(with_fragments=self._with_fragments).steps
         self._text, self._entries, self._steps = "", [], self._steps + len(steps)

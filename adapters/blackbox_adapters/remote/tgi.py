@@ -5,7 +5,7 @@ from typing import Any
 
 from blackbox_adapters.remote.api import MOST_STOPS, Api, Ask, Json
 from blackbox_adapters.remote.hints import regex_without
-from blackbox_adapters.remote.reply import Choice, Entry, Reply, count, entry
+from blackbox_adapters.remote.reply import PROMPT_TOKENS_HEADER, Choice, Entry, Reply, count, entry
 from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_mcts.provider import Hints
 
@@ -32,7 +32,8 @@ class Tgi(Api):
             for at, token in enumerate(details.get("tokens") or ())
         ]
         choice = Choice(text=body["generated_text"], entries=entries, ended=details.get("finish_reason") == "eos_token")
-        return Reply(choices=[choice], generated_tokens=count(details.get("generated_tokens")))
+        prompt, generated = count(body.get(PROMPT_TOKENS_HEADER)), count(details.get("generated_tokens"))
+        return Reply(choices=[choice], prompt_tokens=prompt, generated_tokens=generated)
 
     def hint_fields(self, hints: Hints) -> Json:
         fields: Json = {"stop": hints.stops[:MOST_STOPS]} if hints.stops else {}
@@ -42,7 +43,7 @@ class Tgi(Api):
             fields["grammar"] = {"type": "regex", "value": regex_without(hints.avoid)}
         return {"parameters": fields} if fields else {}
 
-    def stream_request(self, body: Json) -> tuple[str, Json]:
+    def stream_request(self, ask: Ask, body: Json) -> tuple[str, Json]:
         return "/generate_stream", body
 
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:

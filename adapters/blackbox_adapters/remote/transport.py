@@ -16,12 +16,14 @@ from blackbox_adapters.remote import faults
 from blackbox_adapters.remote.endpoint import Endpoint
 from blackbox_adapters.remote.events import STREAM_TYPES, Events
 from blackbox_adapters.remote.limiter import Limiter
-from blackbox_adapters.remote.reply import Reply
+from blackbox_adapters.remote.reply import PROMPT_TOKENS_HEADER, Details, Reply
 from blackbox_mcts import Meter, ProviderError, Step
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.billing.meter import Charge
 
 T = TypeVar("T")
+# A route and a body. They are written when their turn comes, with all that earlier refusals have shown.
+Request = Callable[[], tuple[str, Any]]
 
 MAX_REPLY_BYTES = 64 * 2**20
 _KEEP_ALIVE = 4  # Seconds. Several servers drop a connection after 5, and aiohttp never resends a POST.
@@ -48,11 +50,21 @@ class Tally:
     expected: int  # Prompt tokens, for when the server does not count them.
     prompt_tokens: int | None = None
     generated_tokens: int = 0
+    details: Details = field(default_factory=Details)
     failed: list[tuple[Charge, bool]] = field(default_factory=list)  # Attempts, and whether each was answered.
 
     def settle(self, charge: Charge, generated: int, *, certain: bool) -> None:
         prompt_tokens = self.expected if self.prompt_tokens is None else self.prompt_tokens
-        self.meter.settle(charge, prompt_tokens=prompt_tokens, generated_tokens=generated, certain=certain)
+        self.meter.settle(
+            charge,
+            prompt_tokens=prompt_tokens,
+            generated_tokens=generated,
+            certain=certain,
+            **vars(self.details if generated else Details()),
+        )
+
+    def count(self, reply: Reply) -> None:
+        self.prompt_tokens, self.generated_tokens, self.details = reply.prompt_tokens, reply.generated(), reply.details
 
     def close(self) -> None:
         """Failed attempts wait until now, as a later one may have counted their prompt."""
@@ -79,15 +91,13 @@ class Transport:
 
         return await self._retry(attempt, faults.ATTEMPTS)
 
-    async def generate(
-        self, route: str, body: Any, *, read: Callable[[Any], Reply], tally: Tally, retry: bool
-    ) -> Reply:
+    async def generate(self, request: Request, *, read: Callable[[Any], Reply], tally: Tally, retry: bool) -> Reply:
         """A billed request."""
 
         async def attempt() -> Reply:
             async with self._billed(tally) as connection:
-                reply = self.read_reply(await self._send(connection, route, body), read)
-                tally.prompt_tokens, tally.generated_tokens = reply.prompt_tokens, reply.generated()
+                reply = self.read_reply(await self._send(connection, *request()), read)
+                tally.count(reply)
                 self._succeeded(connection)
                 return reply
 
@@ -96,8 +106,7 @@ class Transport:
 
     async def stream(
         self,
-        route: str,
-        body: Any,
+        request: Request,
         *,
         read: Callable[[AsyncIterator[Any], bool], AsyncGenerator[Step, None]],
         tally: Tally,
@@ -105,7 +114,7 @@ class Transport:
         """A billed stream, retried until its first step. `read` is told if the server sent one whole reply instead."""
 
         async def steps() -> AsyncGenerator[Step, None]:
-            async with self._billed(tally) as connection, self._respond(connection, route, body) as response:
+            async with self._billed(tally) as connection, self._respond(connection, *request()) as response:
                 is_whole = response.status != 200 or response.content_type not in STREAM_TYPES
                 events = self._whole(response) if is_whole else self._events(response)
                 async with contextlib.aclosing(events), contextlib.aclosing(read(events, is_whole)) as own:
@@ -213,7 +222,11 @@ class Transport:
         with self._explained():
             async with asyncio.timeout(seconds):
                 data = await self._read(response)
-        return self._checked(response, _parse(data))
+        body = self._checked(response, _parse(data))
+        counted = response.headers.get(PROMPT_TOKENS_HEADER, "")
+        return (
+            body | {PROMPT_TOKENS_HEADER: int(counted[:9])} if counted.isdecimal() and isinstance(body, dict) else body
+        )
 
     async def _whole(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Any, None]:
         yield await self._body(response, self._timeout)

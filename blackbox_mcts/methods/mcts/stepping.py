@@ -33,7 +33,7 @@ class Stepping:
         allowance = (self._tuning.fewest_replies - 1) * self._price(self._context.root, draft)
         context = self._context.at_temperature(max(self._context.temperature, TEMPERATURE_FOR_ANOTHER_TEXT))
         seeds = (derive_seed(context.seed, number) for number in itertools.count())
-        while not best.satisfied and allowance > 0 and not context.exhausted:
+        while not best.satisfied and allowance > 0 and not context.exhausted and not draft.step.ending:
             seed = next(seeds)
             start = await self._way_on(draft, seed)
             draft = await self._redraft(context, start, seed)

@@ -44,6 +44,8 @@ class Widening:
         context.follow(self._root.rating)
         if self._plan.first_draft:
             await self._draft(self._root)
+        if self._best and self._best.rating.prefix.step.ending:
+            return [self._best.rating.prefix]
         if not self._is_good(self._best):
             await self._descend(0)
         returns = 0

@@ -1,0 +1,179 @@
+"""Sends one request of one wire format, and again without whatever the server refuses."""
+
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from blackbox_adapters.remote import faults
+from blackbox_adapters.remote.api import Api, Ask, Json
+from blackbox_adapters.remote.ends import Ends
+from blackbox_adapters.remote.refusals import SMALLEST_CAP_ON_K, Refusals, cap_on_k
+from blackbox_adapters.remote.reply import Choice, Reply
+from blackbox_adapters.remote.stream import Received
+from blackbox_adapters.remote.transport import Tally
+from blackbox_mcts import Step, TopTokens
+from blackbox_mcts.billing.budget import Bill
+from blackbox_mcts.errors import NoLogprobsError
+from blackbox_mcts.provider import Hints
+from blackbox_mcts.text.opening import THINK
+
+_OUT_OF_TOKENS = "output limit was reached"  # How OpenAI answers where a model's thoughts take every token.
+
+log = logging.getLogger("blackbox_mcts")
+
+
+class Sender:
+    def __init__(self, api: Api, *, may_lower_top_k: bool) -> None:
+        self.api = api
+        self.refusals = Refusals()
+        self.streams = api.streams
+        self._may_lower_top_k = may_lower_top_k
+        self._where = api.transport.endpoint.shown
+        self._ends = Ends()
+        self._warned = False
+
+    async def send(self, ask: Ask, *, retry: bool = True) -> Reply:
+        """Leaves out a field that the server names, then hints, and then lowers a `top_k` that we chose ourselves."""
+        attempt = await self._attempt(ask)
+        try:
+            return await self.api.transport.generate(
+                attempt.request, read=lambda body: self._read(body, attempt.ask), tally=attempt.tally, retry=retry
+            )
+        except faults.RejectedError as error:
+            if _OUT_OF_TOKENS in error.said:
+                return Reply(choices=[Choice(text=THINK, length=ask.how.length)])
+            again, ask, cap = self._learn(error, attempt), attempt.ask, cap_on_k(error)
+            is_alone = ask.how.n == len(ask.queries) == 1
+            may_be_k = self._may_lower_top_k and ask.top_k > (cap or SMALLEST_CAP_ON_K) and (cap or is_alone)
+            may_be_hints = self.api.hint_fields(ask.hints) and not (may_be_k and cap)
+            if not again and not (may_be_a_limit(error) and (may_be_k or may_be_hints)):
+                raise
+        if again:
+            return await self.send(again, retry=retry)
+        if may_be_hints:
+            reply = await self.send(replace(ask, hints=Hints()), retry=retry)
+            self.refusals.hints.append(ask.hints)
+            return reply
+        reply = await self.send(replace(ask, top_k=cap or SMALLEST_CAP_ON_K), retry=retry)
+        self.refusals.largest_top_k = min(cap or SMALLEST_CAP_ON_K, self.refusals.largest_top_k or ask.top_k)
+        return reply
+
+    async def stream(self, ask: Ask) -> AsyncGenerator[Step, None]:
+        """It raises `RejectedError` where only an unstreamed request can show what the server will not take."""
+        attempt = await self._attempt(ask, streamed=True)
+
+        def read(events: AsyncIterator[Any], is_whole: bool) -> AsyncGenerator[Step, None]:
+            return (self._steps_of_a_reply if is_whole else self._steps_of_a_stream)(events, attempt.ask, attempt.tally)
+
+        try:
+            async with contextlib.aclosing(
+                self.api.transport.stream(attempt.request, read=read, tally=attempt.tally)
+            ) as steps:
+                async for step in steps:
+                    yield step
+            return
+        except faults.RejectedError as error:
+            if attempt.tally.generated_tokens or not (again := self._learn(error, attempt)):
+                raise
+        async with contextlib.aclosing(self.stream(again)) as steps:
+            async for step in steps:
+                yield step
+
+    async def steps_of(self, choice: Choice) -> list[Step]:
+        self._warn_if(choice.fakes_certainty)
+        return [await self._tidy_step(step) for step in choice.span(with_fragments=self.api.takes_fragments).steps]
+
+    async def tidy(self, top: TopTokens) -> TopTokens:
+        return self._ends.marked(await self.api.respelt(top))
+
+    async def _tidy_step(self, step: Step) -> Step:
+        top = step.top and await self.tidy(step.top)
+        return step if top is step.top else replace(step, top=top)
+
+    def _learn(self, error: faults.RejectedError, attempt: "_Attempt") -> Ask | None:
+        if not may_be_a_limit(error):
+            return None
+        return self.refusals.learn(error, attempt.ask, attempt.ours, self.api.server.extra_body)
+
+    async def _attempt(self, ask: Ask, *, streamed: bool = False) -> "_Attempt":
+        ask = replace(self.refusals.within_limits(ask), queries=[await self.api.with_ids(each) for each in ask.queries])
+        return _Attempt(self.api, self.refusals, ask, streamed)
+
+    async def _steps_of_a_stream(
+        self, events: AsyncIterator[Any], ask: Ask, tally: Tally
+    ) -> AsyncGenerator[Step, None]:
+        received = Received(ask.how.length, with_fragments=self.api.takes_fragments)
+        read = self.api.transport.read_reply
+        async for event in events:
+            steps = read(event, lambda event: received.add(self.api.read_event(event, ask, received)))
+            tally.prompt_tokens, tally.details = received.prompt_tokens, received.details
+            tally.generated_tokens = max(received.generated_tokens or 0, received.tokens - received.is_whole)
+            self._warn_if(received.fakes_certainty)
+            for step in steps:
+                yield await self._tidy_step(step)
+        if not received.is_whole:
+            raise faults.PassingError(f"the stream from {self._where} broke off; try again.")
+        tally.generated_tokens = received.generated_tokens or max(1, received.tokens)
+        rest = read(received, Received.rest)
+        self._ends.learn(received.unlisted_end)
+        for step in rest:
+            yield await self._tidy_step(step)
+
+    async def _steps_of_a_reply(self, bodies: AsyncIterator[Any], ask: Ask, tally: Tally) -> AsyncGenerator[Step, None]:
+        reply = self.api.transport.read_reply(await anext(bodies), lambda body: self._read(body, ask))
+        self.streams = False
+        tally.count(reply)
+        for step in await self.steps_of(reply.choices[0]):
+            yield step
+
+    def _read(self, body: Any, ask: Ask) -> Reply:
+        reply = self.api.read(body, ask)
+        if ask.how.needs_logprobs and any(choice.lacks_logprobs for choice in reply.choices):
+            raise NoLogprobsError(
+                f"{self._where} gives no log-probabilities (logprobs) for this model or route; "
+                "try another model or api, or the default method, which needs none."
+            )
+        for choice in reply.choices:
+            self._ends.learn(choice.unlisted_end)
+        return reply
+
+    def _warn_if(self, fakes_certainty: bool) -> None:
+        if fakes_certainty and not self._warned:
+            self._warned = True
+            log.warning("%s reports no real log-probability for some tokens, so theirs is unknown.", self._where)
+
+
+class _Attempt:
+    def __init__(self, api: Api, refusals: Refusals, ask: Ask, streamed: bool) -> None:
+        self._api, self._refusals, self.ask, self._streamed = api, refusals, ask, streamed
+        self.ours: Json = {}  # The fields that were last sent, other than the user's and the caller's.
+        most = Bill(
+            requests=1,
+            prefixes=len(ask.queries),
+            prompt_tokens=sum(query.greatest_length for query in ask.queries),
+            generated_tokens=len(ask.queries) * ask.how.n * (ask.how.length + api.overrun),
+        )
+        self.tally = Tally(ask.queries[0].meter, most, expected=sum(query.length for query in ask.queries))
+
+    def request(self) -> tuple[str, Json]:
+        api, ask = self._api, self.ask
+        route, body = api.route_of(ask), _merge(api.request(ask), api.hint_fields(ask.hints))
+        route, body = api.stream_request(ask, body) if self._streamed else (route, body)
+        self.ours = self._refusals.acceptable(body, ask)
+        callers = ask.queries[0].fields if api.takes_openai_fields and len(ask.queries) == 1 else {}
+        return route, _merge(_merge(self.ours, callers), api.server.extra_body)
+
+
+def may_be_a_limit(error: Exception) -> bool:
+    return type(error) is faults.RejectedError and error.status in (400, 403, 422) and not error.blames_the_route
+
+
+def _merge(body: Json, extra: Mapping[str, Any]) -> Json:
+    """The user's fields win. Objects merge, and a null removes the field."""
+    merged = dict(body)
+    for name, value in extra.items():
+        nested = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = _merge(merged[name], value) if nested else value
+    return {name: value for name, value in merged.items() if value is not None}

@@ -1,0 +1,54 @@
+"""Chat messages as clients send them: with content parts, tool calls and their results."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Message = Mapping[str, Any]
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if _is_text(part))
+
+
+def calls_of(message: Message) -> str:
+    """Its tool calls as JSON, or nothing."""
+    return json.dumps(message["tool_calls"], ensure_ascii=False) if message.get("tool_calls") else ""
+
+
+def media_in(messages: Sequence[Message]) -> int:
+    """How many parts are no text, such as images."""
+    contents = (each["content"] for each in messages if isinstance(each.get("content"), list))
+    return sum(not _is_text(part) for content in contents for part in content)
+
+
+def plain(message: Message) -> dict[str, Any]:
+    """With parts that are all text joined, since many chat templates take only a string."""
+    is_joined = isinstance(message.get("content"), list) and not media_in([message])
+    return dict(message) | ({"content": text_of(message)} if is_joined else {})
+
+
+def begun_reply(messages: Sequence[Message]) -> str | None:
+    """A final assistant message, which is the start of the reply."""
+    last = messages[-1]
+    return text_of(last) if last["role"] == "assistant" and not last.get("tool_calls") else None
+
+
+def last_user_text(messages: Sequence[Message]) -> str:
+    return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
+
+
+def with_a_note(messages: Sequence[Message], note: str) -> list[Message]:
+    """`note` as the user's last words. What comes before stays as it is, and so stays in a server's cache."""
+    end = len(messages) - (begun_reply(messages) is not None)
+    before, after = list(messages[:end]), list(messages[end:])
+    if not before or before[-1]["role"] != "user":
+        return [*before, {"role": "user", "content": note}, *after]
+    content = before[-1]["content"]
+    longer = f"{content}\n\n{note}" if isinstance(content, str) else [*content, {"type": "text", "text": note}]
+    return [*before[:-1], {**before[-1], "content": longer}, *after]
+
+
+def _is_text(part: Mapping[str, Any]) -> bool:
+    return bool(part.get("type") == "text")
