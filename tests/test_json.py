@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blackbox_adapters import RemoteProvider
-from blackbox_mcts import Candidate, InputError, JsonSchema, Keywords, Regex, ScorerError, Verdict, generate
+from blackbox_mcts import Candidate, InputError, JsonSchema, Keywords, Regex, ScorerError, TopTokens, Verdict, generate
 from fake_server import FakeServer
 from fakes import Says, Table, chat, each_method
 
@@ -384,3 +384,19 @@ def test_a_long_text_under_a_pattern_is_still_checked_at_each_token():
         chat(), Says({f"{start}Oops and on.": 0.9, f"{start}end.": 0.1}), Regex(r"^[a-z ]+\.$"), temperature=0
     )
     assert (result.text, result.usage.generated_tokens) == (f"{start}end.", len(result.tokens))
+
+
+def test_a_known_format_is_enforced_under_a_draft_that_is_older_than_it():
+    schema = JsonSchema({"$schema": "http://json-schema.org/draft-04/schema#", "type": "string", "format": "uuid"})
+    texts = '"123e4567-e89b-12d3-a456-426614174000"', '"not-a-uuid"'
+    assert [schema.check(Candidate(text)) for text in texts] == [Verdict.MET, Verdict.DEAD]
+
+
+def test_a_model_that_offers_no_string_still_chooses_among_an_enums():
+    class Model(Says):
+        def _top(self, tokens):
+            is_opened = b"".join(token.data for token in tokens).endswith(b': "')
+            return TopTokens.from_strings({'express"}': 0.0}) if is_opened else super()._top(tokens)
+
+    schema = JsonSchema({"properties": {"speed": {"enum": ["normal", "express"]}}})
+    assert generate(chat(), Model(('{"speed":', " 60", "}")), schema).value == {"speed": "express"}

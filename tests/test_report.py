@@ -103,11 +103,11 @@ def test_a_place_that_cannot_be_written_costs_nothing(tmp_path):
 
 
 def test_each_rewind_shows_what_was_struck_out_why_and_what_took_its_place(page, file):
-    model = Says({f"It was a testament to {MARKUP}.": 0.99, f"It was a {MARKUP} day.": 0.01})
+    model = Says({f"It was a testament to {MARKUP}.": 0.99, f"It was a b{MARKUP} day.": 0.01})
     generate(chat(), model, Ban(["testament to"]), seed=0, report=file)
     page.goto(file.as_uri())
     [rewind] = page.locator("#rewinds li").all()
     assert rewind.locator(".prompt").text_content() == "It was a"
     assert rewind.locator("del").text_content().startswith(" testament to")
-    assert rewind.locator("ins").text_content().startswith(" </script>")
+    assert rewind.locator("ins").text_content().startswith(" b</script>")
     assert rewind.locator("small").text_content() == "ban: 'testament to' is banned"

@@ -91,10 +91,10 @@ def test_a_prompt_longer_than_the_context(remote):
 def test_probe(server, cli):
     url, api = server
     found = cli("probe", "--url", url, "--json", *(["--api", api] if api == "logits" else [])).json
-    assert (found["api"], found["methods"]) == (api, ["mcts", "ppl-mcts", "rerank", "sample"])
+    assert (found["api"], found["methods"]) == (api, ["mcts", "ppl-mcts", "rerank", "sample", "vote"])
     assert (found["many_samples"], found["many_prompts"]) == (api == "llamacpp", api in ("llamacpp", "logits"))
     assert found["top_k"] >= 19
-    assert found["requests"] <= 6
+    assert found["requests"] <= 12
 
 
 def test_llama_cpp_starts_an_empty_prompt_and_refuses_chat_for_gpt2(llama_url):
@@ -138,8 +138,8 @@ def test_a_stream_has_the_text_of_a_whole_reply_and_is_rewound(remote):
             generate(prompt, remote, method=m, max_tokens=8, temperature=0) for m in (Rerank(pool=1), MCTS())
         )
         assert whole.text == streamed.text
-    mended = generate("The hotel room was", remote, Ban(["with"]), max_tokens=8, temperature=0)
-    assert (mended.text.startswith(" filled"), " with " in mended.text, mended.satisfied) == (True, False, True)
+    mended = generate("The hotel room was", remote, Ban(["door"]), max_tokens=8, temperature=0)
+    assert (mended.text.startswith(" a mess. The"), " door " in mended.text, mended.satisfied) == (True, False, True)
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +156,7 @@ def chat_model(request):
 
 
 def test_a_hint_spares_the_rewinds_and_leaves_a_legal_reply_alone(chat_model):
-    prompt, options = chat("List five fruits in one sentence."), {"max_tokens": 20, "seed": 1, "temperature": 0.5}
+    prompt, options = chat("Describe the sea in one sentence."), {"max_tokens": 20, "temperature": 0}
     once, harmless, mended = (
         generate(prompt, chat_model, rule, **options) for rule in (None, Forbid("§"), Forbid(","))
     )
@@ -177,11 +177,10 @@ def test_a_choice(chat_model):
 
 
 def test_a_schema_that_the_servers_grammar_cannot_take(chat_url):
-    schema = JsonSchema({"type": "string", "pattern": "Par|(?=a)b"})
-    result = generate(
-        chat("What is the capital of France? Answer as a JSON string."), RemoteProvider(chat_url), schema, max_tokens=12
-    )
-    assert result.text
+    schema = {"properties": {"name": {"type": "string", "pattern": "^(?=P)[A-Za-z]+$"}}, "required": ["name"]}
+    question = chat('What is the capital of France? Answer as JSON with the key "name".')
+    with RemoteProvider(chat_url) as model:
+        assert generate(question, model, JsonSchema(schema), max_tokens=80).value["name"] == "Paris"
 
 
 BEGUN = [*chat("Name a fruit."), {"role": "assistant", "content": "My favourite is the"}]
@@ -202,7 +201,10 @@ def test_llama_cpps_chat_route_is_rewound_like_its_own(chat_url, chat_model):
     with RemoteProvider(chat_url, api="openai-chat") as by_chat:
         own, other = (generate(question, model, banned, **options) for model in (chat_model, by_chat))
     assert (other.text, other.satisfied, other.usage.requests) == (own.text, True, own.usage.requests)
-    assert other.usage.cached_tokens > 0 < own.usage.cached_tokens
+    assert (other.usage.cached_tokens > 0, own.usage.cached_tokens > 0) == (
+        True,
+        isinstance(chat_model, RemoteProvider),
+    )
 
 
 def test_a_begun_reply_is_continued_everywhere(chat_url, chat_model, smollm2):

@@ -90,9 +90,8 @@ async def beside_the_server(session, data, upstream):
                 text, first, whole = await stream(session, where, request, max_tokens=200, **fields)
                 totals[name] = [a + b for a, b in zip(totals[name], (len(text), first, whole), strict=True)]
     (size, _, direct), (our_size, first, ours) = totals.values()
-    print(
-        f"first text at {first / ours:.2f} of the whole; {ours / our_size / (direct / size):.2f} times the time a character"
-    )
+    pace = ours / our_size / (direct / size)
+    print(f"The first text at {first / ours:.2f} of the whole, and {pace:.2f} times the time a character.")
 
 
 async def main():

@@ -208,7 +208,7 @@ class Client:
             return error
         if isinstance(error, faults.TooLongError) and not query.tokens:
             raise faults.PromptError(
-                "the prompt is too long for the model; shorten it, or lower max_tokens.", error
+                "the prompt is too long for the model; shorten the prompt, or lower max_tokens.", error
             ) from None
         if (
             isinstance(self.api, Chat)

@@ -72,7 +72,10 @@ class Guide:
             schemas = self._outline.schemas_at(self._path)
             listed = [value for each in schemas for value in self._listed(each) or ()]
             bounds = [each[name] for each in schemas for name in ("minimum", "maximum", "multipleOf") if name in each]
-            yield from self._completions(["null", *map(_written, listed), "]", "{", "[", '"', *map(_written, bounds)])
+            opening = '"' * (sum(isinstance(value, str) for value in listed) > 1)  # Then the model chooses among them.
+            yield from self._completions(
+                ["null", opening, *map(_written, listed), "]", "{", "[", '"', *map(_written, bounds)]
+            )
             yield from self._completions(["1", "0", "-1", "false", "true"])
             if self._rest.startswith('"'):
                 steps = (step for each in schemas for shape in _shapes(each) for step in self._steps(shape))

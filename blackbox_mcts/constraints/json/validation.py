@@ -1,6 +1,7 @@
 """Validates all that a document holds so far, and finds the place to blame."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jsonschema_rs
@@ -20,6 +21,8 @@ _DRAFTS = {
     6: ("draft-06", jsonschema_rs.Draft6Validator),
     4: ("draft-04", jsonschema_rs.Draft4Validator),
 }
+# Schemas of older drafts name these too, and mean them.
+_LATER_FORMATS = ("uuid", "duration", "date", "time", "iri", "iri-reference", "uri-reference", "uri-template")
 _BACKTRACKS = 200_000  # For one match: some milliseconds.
 _DEPENDS_ON_LATER_KEYS = {"then", "else", "unevaluatedProperties", "unevaluatedItems"}
 _OF_ANY_START = {"type", "falseSchema"}
@@ -54,6 +57,7 @@ class Validation:
                 self._validator = _DRAFTS[draft][1](
                     own,
                     validate_formats=True,
+                    formats={name: _check_of(name) for name in _LATER_FORMATS} if draft < 2019 else None,
                     offline=True,  # A `$ref` is never fetched.
                     keywords={QUOTED: QuotedKeyword},
                     pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACKS),
@@ -97,3 +101,8 @@ class Validation:
         elif kind in _OF_THE_CLOSING_BRACKET and value.end:
             return Violation(value.end - 1, reason=reason)
         return Violation(value.start, reason=reason) if value.end or kind in _OF_ANY_START else None
+
+
+@functools.cache
+def _check_of(format: str) -> Callable[[str], bool]:
+    return jsonschema_rs.Draft202012Validator({"format": format}, validate_formats=True).is_valid
