@@ -27,11 +27,13 @@ def test_braces_in_a_cell_stay_text(a, b):
 
 
 def test_a_template_from_python(tmp_path):
-    rows, out = [{"city": "Oslo", "tags": ["cold"], "note": ""}], tmp_path / "out.jsonl"
+    rows, out = [{"city": " Oslo ", "tags": ["cold"], "note": ""}], tmp_path / "out.jsonl"
     generate_batch(rows, out, Says("Yes."), template="{city}: {tags}{note}")
     assert lines_of(out)[0]["prompt"] == 'Oslo: ["cold"]'
     with pytest.raises(InputError, match="template"):
         generate_batch(rows, out, Says("Yes."), template="{city}")
+    with pytest.raises(InputError, match="nothing for the template"):
+        generate_batch(rows, tmp_path / "other.jsonl", Says("Yes."), template="{note}?")
 
 
 @pytest.mark.parametrize("command", ["batch", "evaluate"])

@@ -36,6 +36,7 @@ SPLIT = {"It is 5.": 0.3, "Two and three make 5.0": 0.3, "I think 7.": 0.25, "No
         ("3/4 of it", 0.75),
         ("about .5", 0.5),
         ("5.00", 5),
+        ("1.5E+02", 150),
         ("none", None),
         ("9" * 5000, None),
     ],

@@ -1,4 +1,4 @@
-"""The engine's own time for 1,000 tokens, against 100.
+"""The engine's own time for 1,000 tokens, against 100, and under a pattern for 2,000 against 200.
 
 python benchmarks/speed/length.py
 """
@@ -8,7 +8,7 @@ import time
 from common import timed
 from free_parts import FreeModel, FreeScorer
 
-from blackbox_mcts import MCTS, PPLMCTS, generate
+from blackbox_mcts import MCTS, PPLMCTS, Regex, generate
 
 
 def main():
@@ -21,6 +21,14 @@ def main():
     for method in (MCTS(), PPLMCTS()):
         short, long = seconds(method, 100, 3), seconds(method, 1000, 1)
         print(f"{method.name}: {short:.2f} s and {long:.2f} s, {long / short:.1f} times")
+
+    def under_a_pattern(tokens):
+        return min(
+            timed(generate, "It", model, Regex(r"[^§]+"), max_tokens=tokens, seed=0, clock=time.process_time)
+            for _ in range(3)
+        )
+
+    print(f"Regex: {under_a_pattern(2000) / under_a_pattern(200) / 10:.2f} times the time a token")
 
 
 if __name__ == "__main__":

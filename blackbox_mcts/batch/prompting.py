@@ -28,6 +28,8 @@ class Prompting:
         if self._template is not None:
             for column in self.columns:
                 require_column(cells, column, where)
+            if all(cell(cells, column) is None for column in self.columns):
+                raise InputError(f"{where} has nothing for the template; fill it in, or remove the row.")
             prompt: Prompt = _PLACE.sub(lambda found: _filled(found, cells), self._template)
         else:
             messages = cell(cells, self.columns[0])
@@ -39,7 +41,8 @@ class Prompting:
 
 
 def _filled(place: re.Match[str], cells: Mapping[str, Any]) -> str:
+    """Spaces around a line are a slip, but those of a longer text may be indentation."""
     value = place[0][1:-1] if place[1] else cell(cells, place[2])
-    return (
-        "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    )
+    if isinstance(value, str):
+        return value if "\n" in value else value.strip()
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)

@@ -4,7 +4,7 @@ import re
 
 _NUMBER = re.compile(
     r"(?P<minus>(?<![\w)\]%])[-−])?[$€£]?(?P<digits>\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
-    r"(?:/(?P<over>[1-9]\d{0,8})(?![\d/]))?"
+    r"(?P<power>[eE][+-]?\d{1,2}\b)?(?:/(?P<over>[1-9]\d{0,8})(?![\d/]))?"
 )
 _BOX = "\\boxed{"
 _LONGEST_NUMBER = 100  # Characters. A longer run of digits is a model's loop.
@@ -37,7 +37,7 @@ def as_answer(text: str) -> int | float | str | None:
 def _value(found: re.Match[str] | None) -> int | float | None:
     if not found or len(found[0]) > _LONGEST_NUMBER:
         return None
-    digits, sign = found["digits"].replace(",", ""), -1 if found["minus"] else 1
+    digits, sign = found["digits"].replace(",", "") + (found["power"] or ""), -1 if found["minus"] else 1
     if digits.isdecimal() and not found["over"]:
         return sign * int(digits)
     value = sign * float(digits) / int(found["over"] or 1)
