@@ -229,8 +229,8 @@ class Run:
         self._chosen.sort(key=lambda rating: rating.standing, reverse=True)
         if self._may_fall_back and not isinstance(self._method, MCTS):
             log.warning("This endpoint cannot continue a prefix, so the search fell back to rerank.")
-        if (odds := self._standing.odds) and odds.bounded:
-            log.warning("The top lists only bound the share of some labels; `bounded` in the result names them.")
+        if (odds := self._standing.odds) and odds.shares and not all(odds.shares[each] for each in odds.bounded):
+            log.warning("Some labels were in no top list, so their share is only bounded; `bounded` names them.")
         if model.lost:
             log.warning("Part of the search was lost: %s", model.lost)
 

@@ -70,6 +70,12 @@ def test_the_answer_after_an_introduction_outweighs_a_label_that_few_replies_sta
     assert (result.value, result.usage.requests) == ("shipping", 1)
 
 
+def test_an_article_is_not_taken_for_the_start_of_a_label():
+    model = Says({(" joy",): 0.4, (" anger",): 0.3, (" a", " mix"): 0.3})
+    result = generate(chat(), model, Choice(["anger", "joy"]))
+    assert (result.probabilities, result.usage.requests) == (pytest.approx({"joy": 4 / 7, "anger": 3 / 7}), 1)
+
+
 def test_other_scorers_have_their_say():
     model = Says({("billing",): 0.7, ("shipping",): 0.3})
     assert generate(chat(), model, TEAMS * Ban(["billing"])).value == "shipping"

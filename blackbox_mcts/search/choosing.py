@@ -15,6 +15,7 @@ from blackbox_mcts.text.words import is_inside_a_word
 
 _DECORATION = " \n*_`\"'“‘([#"  # What a chat model puts before a label.
 _AN_ANSWER = 0.5  # With less on labels, it is introducing its answer. The labels listed there are a poor guide.
+_ARTICLES = (" a", " an", " the")  # Beside a token for the whole of `anger`, ` a` is the start of something else.
 _LONGEST_INTRODUCTION = 48  # Tokens.
 _FURTHER_REQUESTS = 8
 _SPELLINGS = 4  # Of a label's first token, each of which may lie just below a top list.
@@ -49,6 +50,9 @@ class _Tally:
         """A start that only one label has counts for that label."""
         own = (each for each in self.starts if label in each.labels and (at_most or len(each.labels) == 1))
         return self.known.get(label, 0) + sum(each.probability for each in own)
+
+    def is_an_article(self, start: _Start) -> bool:
+        return start.prefix.text[self.origin :] in _ARTICLES and all(label in self.known for label in start.labels)
 
 
 class Chooser:
@@ -114,6 +118,7 @@ class Chooser:
                 if other and (token.data, token.eos) != (step.token.data, step.token.eos) and (token.data or token.eos):
                     tally.starts += filter(None, [self._count(tally, other, start.probability * share)])
             onward = reached and self._count(tally, reached, start.probability * math.exp(step.logprob or 0))
+            tally.starts = [each for each in tally.starts if not tally.is_an_article(each)]
             if not onward:
                 return reached or start.prefix
             start = onward
