@@ -137,6 +137,7 @@ class Sampling:
     temperature: float = 1.0
     top_p: float = 1.0
     needs_logprobs: bool = True  # If not, a provider may return steps without values.
+    thinking_tokens: int = 0  # What a provider may add to `length`, if it finds that the model thinks unseen.
 
 
 @dataclass(frozen=True)

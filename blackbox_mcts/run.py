@@ -155,7 +155,9 @@ class Run:
         is_thinking = b"".join(token.data for token in (encoded or ())[-8:]).rstrip().endswith(THINK.encode())
         self._root = Prefix(opening=THINK * is_thinking)
         streams = job.n == 1 and self._method.drafts_once(has_soft_scorers=self._has_soft_scorers)
-        self._standing = Standing(self._root, self._publish, streams=streams)
+        self._standing = Standing(
+            self._root, self._publish, streams=streams, is_watched=bool(self._on_progress or self._on_text)
+        )
 
     def _steers_words(self) -> bool:
         """Whether soft scorers make for a wide search, which suits a short text."""

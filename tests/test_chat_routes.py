@@ -144,7 +144,7 @@ def test_a_refused_field_is_dropped_or_renamed_and_never_sent_again(method, para
         assert ask(server, provider=model, method=method).text == CLEAN
         assert sum(any(name in body for name in refused) for body in server.bodies) == len(refused)
         assert ask(server, provider=model).usage.requests == 1
-    assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["stream"]) == (512, True)
+    assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["stream"]) == (512 + 2048, True)
 
 
 def test_a_field_of_the_users_own_is_not_dropped():
@@ -207,6 +207,41 @@ def test_thoughts_get_an_allowance_of_their_own(service, method):
         enough, short = (ask(server, max_tokens=20, max_thinking_tokens=most, method=method) for most in (200, 50))
     assert (enough.text, enough.satisfied, enough.usage.reasoning_tokens) == ("Yes.", True, 120)
     assert (short.text, short.satisfied, "max_thinking_tokens" in short.reason) == ("", False, True)
+
+
+def thinking_unseen(body):
+    """Its thoughts take 18 tokens."""
+    room = body["max_completion_tokens"] - 18
+    usage = {"completion_tokens": 18 + min(room, 3), "completion_tokens_details": {"reasoning_tokens": 18}}
+    return ({"content": "Yes, it is."}, "stop", usage) if room >= 3 else ({"content": "Yes,"}, "length", usage)
+
+
+def test_an_answer_that_hidden_thoughts_cut_short_is_asked_for_again_or_called_that():
+    with FakeChat(CLEAN, before=thinking_unseen) as server:
+        again, streamed = (ask(server, max_tokens=20, on_progress=watch) for watch in (None, repr))
+    assert (again.text, again.satisfied, again.usage.requests) == ("Yes, it is.", True, 2)
+    assert (streamed.text, streamed.satisfied, "thoughts used up" in streamed.reason) == ("Yes,", False, True)
+
+
+@pytest.mark.parametrize("method", [None, Rerank(pool=1)])
+def test_a_model_that_refuses_top_p_is_given_room_to_think_at_once(method):
+    with FakeChat(CLEAN, before=lambda body: refusing("top_p")(body) or thinking_unseen(body)) as server:
+        result = ask(server, max_tokens=20, on_progress=repr, method=method)
+    assert (result.text, result.usage.reasoning_tokens) == ("Yes, it is.", 18)
+
+
+def test_an_answer_that_shown_thoughts_cut_short_is_not_streamed():
+    def before(body):
+        has_room = body["max_completion_tokens"] > 20
+        return {
+            "reasoning": "Let me see now.",
+            "content": "Yes, it is." if has_room else "No",
+        }, "stop" if has_room else "length"
+
+    streamed = []
+    with FakeChat(CLEAN, before=before) as server:
+        result = ask(server, max_tokens=20, on_progress=lambda progress: streamed.append(progress.committed))
+    assert (result.text, "No" in streamed) == ("Yes, it is.", False)
 
 
 @pytest.mark.parametrize("method", [MCTS(), Sample(), Rerank(pool=3)])

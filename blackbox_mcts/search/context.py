@@ -335,7 +335,7 @@ class SearchContext:
 
         is_the_answer = standing.streams and start is standing.committed and not brief.keep_going
         can_rewind = self._model.abilities.continues and not self._model.abilities.may_not_continue
-        may_stream = is_the_answer and (can_rewind or not self._rules.may_rewind)
+        may_stream = is_the_answer and (can_rewind or (standing.is_watched and not self._rules.may_rewind))
         leads = is_the_answer or not standing.lead.is_rated
         text = await self._drafter(
             start, replace(brief, on_lead=on_lead if leads else None, is_windowed=may_stream)
@@ -349,7 +349,8 @@ class SearchContext:
         abilities = self._model.abilities
         may_need_room = abilities.chat_route and not prefix.size
         if not (may_need_room and abilities.may_think):
-            spans = await self._model.sample(prefix, how, hints, listed=listed) or ()
+            asked = replace(how, thinking_tokens=self._rules.max_thinking_tokens * may_need_room)
+            spans = await self._model.sample(prefix, asked, hints, listed=listed) or ()
             texts = ("".join(step.token.text for step in span.steps) for span in spans)
             if not (may_need_room and spans and all(map(is_thinking, texts))):
                 return spans

@@ -32,6 +32,7 @@ _FRUITLESS_REPLIES = 8
 _FRUITLESS_SENTENCES = 12  # Each of these rewinds pays a scorer too.
 _TEMPERATURE_AFTER_A_WORD = 0.3  # After a word that it did not choose, a model is less sure, and strays more.
 _REASONS_TOLD = 8
+_THOUGHT_TOO_LONG = "the model's thoughts used up the tokens of its answer; raise max_tokens (--max-tokens)"
 _LONGEST_COOL_DRAFT = 32  # Tokens. A longer one would begin to repeat itself.
 
 
@@ -64,7 +65,7 @@ class Drafter:
         self._repeats = RepeatGuard(rules)
         self._start = self._floor = self._lead = start
         self._drafts = Counter[tuple[bytes, Hints]]()
-        self._failed = self._dismissed = False
+        self._failed = self._dismissed = self._may_be_cut = False
         self._has_thought = model.abilities.may_think
         self._reasons: list[str] = []  # For a model that can only be asked again.
         self._may_think = model.abilities.may_think
@@ -100,8 +101,8 @@ class Drafter:
     async def _ways_on(self, fault: Fault, *, is_first: bool) -> list[Prefix]:
         prefix, start = fault.prefix, self._start
         if not self._can_continue(prefix):  # An ending is all that can be had without a request.
-            if fault.constraint and fault.violation.reason not in ("", *self._reasons):
-                self._reasons.append(fault.violation.reason)
+            if fault.constraint and fault.violation.reason and fault.reason not in self._reasons:
+                self._reasons.append(fault.reason)
             ways = await self._pacer.ways(fault, floor=start.size, count=1, tried=()) if fault.is_owed else []
             return [way for way in ways if way.finish] or [start] * (self._floor is start)
         # The server's grammar was left out, as it might have harmed a good reply. This one is not good.
@@ -131,8 +132,7 @@ class Drafter:
                 outcome = await self._write(start, until, reviews)
                 if isinstance(outcome, Prefix) and not outcome.step.ending:
                     reviews.see(outcome)
-                faults = [each for each in (await reviews.first_failure(), outcome) if isinstance(each, Fault)]
-                outcome = min(faults, key=lambda fault: fault.violation.start, default=outcome)
+                outcome = await reviews.first_failure() or outcome
         if (added := (outcome.prefix if isinstance(outcome, Fault) else outcome).size - start.size) or not start.finish:
             self._spent += self._model.meter.budget.weigh(self._model.bill(start.size, 1, max(1, added)))
         return outcome
@@ -151,7 +151,10 @@ class Drafter:
             if reviews and (not reviews.see(prefix) or (waits and await reviews.first_failure())):
                 return prefix
             if prefix.size and not self._can_continue(prefix):
-                return Fault(prefix, Violation(0, reason="the reply broke off"))
+                self._has_thought |= self._model.meter.spent.reasoning_tokens > 0
+                return Fault(
+                    prefix, Violation(0, reason=_THOUGHT_TOO_LONG if self._has_thought else "the reply broke off")
+                )
             if (outcome := await self._request(prefix, until, reviews)) is prefix and not self._model.exhausted:
                 return self._lost(prefix)
         return outcome
@@ -163,15 +166,16 @@ class Drafter:
         self._drafts[prefix.digest, hints] += 1
         seed = derive_seed(brief.seed, prefix.digest, *[earlier] * bool(earlier))
         length = self._rules.room(prefix) - (self._rules.max_tokens - until)
-        if self._has_thought and self._model.abilities.chat_route and not prefix.size:  # It must hold both.
-            length += self._rules.max_thinking_tokens
+        spare = self._rules.max_thinking_tokens * (self._model.abilities.chat_route and not prefix.size)
+        length, spare = (length + spare, 0) if self._has_thought else (length, spare)  # One request must hold both.
+        self._may_be_cut = bool(spare) and not self._model.abilities.continues
         listed = bool(self._rules.may_rewind or brief.listed or brief.taken or brief.avoids_repeats)
         has_a_word = pace is not None and pace.debt.place is Place.WORD and not self._rules.formats
         style = self._style(prefix, is_a_retry=earlier > 0, is_cool=has_a_word and length <= _LONGEST_COOL_DRAFT)
         breaks_loops = has_a_word if brief.avoids_repeats is None else brief.avoids_repeats
         if not reviews:
             self._advance_lead(prefix)
-        how = style.sampling(1, max(1, length), seed)
+        how = replace(style.sampling(1, max(1, length), seed), thinking_tokens=spare)
         steps = self._model.stream(prefix, how, hints, listed=listed, row=brief.row, note=self._note())
         async with contextlib.aclosing(steps):
             async for step in steps:
@@ -227,7 +231,8 @@ class Drafter:
 
     def _advance_lead(self, prefix: Prefix) -> None:
         floor = self._floor
-        if self._brief.is_windowed and prefix.settled:
+        # After thoughts that the request had no room for, the answer may have to be asked for again.
+        if self._brief.is_windowed and prefix.settled and not (self._may_be_cut and prefix.skipped):
             unsettled = prefix if prefix.settled == prefix.characters else prefix.token_at(prefix.settled)
             size = unsettled.size - (WINDOW + 1) * bool(self._rules.constraints)
             self._floor = prefix.ancestor(size) if size > floor.size else floor

@@ -8,10 +8,11 @@ from blackbox_mcts.search.rating import Rating
 
 
 class Standing:
-    def __init__(self, root: Prefix, on_change: Callable[[], None], *, streams: bool) -> None:
+    def __init__(self, root: Prefix, on_change: Callable[[], None], *, streams: bool, is_watched: bool) -> None:
         self.lead = Rating(prefix=root)
         self.committed = root
         self.streams = streams  # Whether the method's draft is its answer.
+        self.is_watched = is_watched
         self.given_up: set[bytes] = set()  # Texts that rewinding has already done its best for.
         self.odds: Odds | None = None
         self._on_change = on_change

@@ -95,7 +95,13 @@ class Sender:
     def _learn(self, error: faults.RejectedError, attempt: "_Attempt") -> Ask | None:
         if not may_be_a_limit(error):
             return None
-        return self.refusals.learn(error, attempt.ask, attempt.ours, self.api.server.extra_body)
+        again = self.refusals.learn(error, attempt.ask, attempt.ours, self.api.server.extra_body)
+        # Only a reasoning model refuses these, and its hidden thoughts count against the length.
+        if again and again.how.thinking_tokens and {"temperature", "top_p"}.intersection(self.refusals.fields):
+            self.api.may_think, how = True, again.how
+            if again.queries[0].meter.affords(attempt.tally.most + Bill(generated_tokens=how.n * how.thinking_tokens)):
+                return replace(again, how=replace(how, length=how.length + how.thinking_tokens, thinking_tokens=0))
+        return again
 
     async def _attempt(self, ask: Ask, *, streamed: bool = False) -> "_Attempt":
         ask = replace(self.refusals.within_limits(ask), queries=[await self.api.with_ids(each) for each in ask.queries])
@@ -116,6 +122,7 @@ class Sender:
         if not received.is_whole:
             raise faults.PassingError(f"the stream from {self._where} broke off; try again.")
         tally.generated_tokens = received.generated_tokens or max(1, received.tokens)
+        self.api.may_think |= received.details.reasoning_tokens > 0 and not ask.queries[0].fields
         rest = read(received, Received.rest)
         self._ends.learn(received.unlisted_end)
         for step in rest:

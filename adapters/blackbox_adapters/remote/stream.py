@@ -6,6 +6,7 @@ from typing import Any
 
 from blackbox_adapters.remote.reply import Choice, Details, Entry
 from blackbox_mcts import Ending, Step, Token
+from blackbox_mcts.text.opening import THINK
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Received:
         self._length, self._with_fragments = length, with_fragments
         self._text, self._entries, self._steps, self._ended = "", list[Entry](), 0, False
         self.characters = self.tokens = 0
-        self.is_whole = self.fakes_certainty = False
+        self.is_whole = self.fakes_certainty = self._has_shown_thoughts = False
         self.details = Details()
         self.unlisted_end: bytes | None = None
         self.state: Any = None  # What a wire format must remember between events.
@@ -40,6 +41,7 @@ class Received:
     def add(self, delta: Delta) -> Sequence[Step]:
         """The last steps wait for `rest`, so that the usage after them is read before the caller hangs up."""
         self._text, self._entries = self._text + delta.text, [*self._entries, *delta.entries]
+        self._has_shown_thoughts |= not self.characters and delta.text.startswith(THINK)
         self.characters += len(delta.text)
         self.tokens += len(delta.entries) or bool(delta.text)
         self.is_whole, self._ended = self.is_whole or delta.is_last, self._ended or delta.ended
@@ -54,7 +56,8 @@ class Received:
     def rest(self) -> Sequence[Step]:
         """A reply that reached its length has that many steps, even where some tokens had no entry."""
         steps = self._take()
-        return [*steps, *[Step(Token(b""))] * (0 if self._ended else self._length - self._steps)]
+        is_cut_by_thoughts = self.details.reasoning_tokens and not self._has_shown_thoughts
+        return [*steps, *[Step(Token(b""))] * (0 if self._ended or is_cut_by_thoughts else self._length - self._steps)]
 
     def _take(self) -> Sequence[Step]:
         choice = Choice(text=self._text, entries=self._entries, ended=self._ended, ending=self._ending)
