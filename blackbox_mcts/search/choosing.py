@@ -18,6 +18,7 @@ _AN_ANSWER = 0.5  # With less on labels, it is introducing its answer. The label
 _ARTICLES = (" a", " an", " the")  # Beside a token for the whole of `anger`, ` a` is the start of something else.
 _LONGEST_INTRODUCTION = 48  # Tokens.
 _FURTHER_REQUESTS = 8
+_MINOR = 0.1  # Of the labels' probability. A mere quotation mark with less would share itself out much as the rest.
 _SPELLINGS = 4  # Of a label's first token, each of which may lie just below a top list.
 _SLACK = 0.05  # A share that is known to within this is not called bounded.
 
@@ -158,6 +159,11 @@ class Chooser:
 
 def _most_doubtful(tally: _Tally, labels: list[str]) -> _Start | None:
     """The likeliest start that bears on which label wins, if that is not settled."""
+    least = _MINOR * sum(tally.known.values())
+    worth_asking = (
+        each for each in tally.starts if each.prefix.text[tally.origin :].strip(_DECORATION) or each.probability > least
+    )
+    tally = replace(tally, starts=list(worth_asking))
     leader = max(labels, key=tally.share)
     rivals = {
         label for label in labels if label != leader and tally.share(label, at_most=True) > tally.known.get(leader, 0)
