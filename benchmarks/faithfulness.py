@@ -1,6 +1,6 @@
-"""Summaries of product reviews under `Grounded`, beside asking once and retrying. A rerun resumes.
+"""Replies over a passage under `Grounded`, beside asking once and retrying. A rerun resumes.
 
-python benchmarks/faithfulness.py DATA --url URL [--tuning N]
+python benchmarks/faithfulness.py DATA --url URL [--suite NAME ...] [--tuning N]
 
 A sentence is unsupported if the judge, which is not the guide, gives entailment less than even odds.
 """
@@ -13,9 +13,10 @@ from statistics import mean
 from blackbox_adapters import Grounded
 from blackbox_mcts import Candidate, agenerate
 from blackbox_mcts.constraints.per_sentence import sentences_of
-from rows import Rows, figures, for_each, parser_for, provider_for, table
+from rows import Rows, figures, for_each, parser_for, provider_for, read_jsonl, table
 
 REPORTED = 40
+TUNING_JUDGE = "facebook/bart-large-mnli"
 JUDGE = "FacebookAI/roberta-large-mnli"
 OPTIONS = {"max_tokens": 160}
 METHODS = ("ask once", "retry", "grounded")
@@ -23,16 +24,21 @@ COSTS = ("requests", "generated_tokens", "billed_tokens")
 COPIED_RUN = 4  # Words.
 
 
-def passages(data, tuning):
-    lines = (data / "amazon_polarity/reviews.tsv").read_text(encoding="utf-8").split("\n")[1:-1]
-    texts = [(row, line.split("\t")[1]) for row, line in enumerate(lines)]
-    long_enough = [(row, text) for row, text in texts if len(text.split()) >= 70 and len(text) <= 780]
+REQUESTS = {
+    "restaurants": "Facts: {}\n\nDescribe this place in two or three sentences, using only these facts.",
+    "reviews": "Review: {}\n\nSummarize this review in two or three sentences.",
+}
+
+
+def passages(data, suite, tuning):
+    if suite == "reviews":
+        lines = (data / "amazon_polarity/reviews.tsv").read_text(encoding="utf-8").split("\n")[1:-1]
+        texts, least = [line.split("\t")[1] for line in lines], 70
+    else:
+        texts, least = [each["text"] for each in read_jsonl(data / "e2e/test.jsonl")], 25
+    long_enough = [(row, text) for row, text in enumerate(texts) if len(text.split()) >= least and len(text) <= 780]
     random.Random(0).shuffle(long_enough)
     return dict(long_enough[REPORTED:][:tuning] if tuning else long_enough[:REPORTED])
-
-
-def prompt_for(passage):
-    return [{"role": "user", "content": f"Review: {passage}\n\nSummarize this review in two or three sentences."}]
 
 
 def copied(text, passage):
@@ -46,12 +52,12 @@ async def supported(scorer, text):
     return [score >= 0.5 for score in await scorer.score(sentences_of(Candidate(text)))]
 
 
-async def compare(rows, model, row, passage):
+async def compare(rows, model, suite, row, passage):
     """Retrying stops at a reply that the guide passes, or once it has spent as much as we did on this row.
 
     It keeps the reply with the least share of sentences that the guide rejects.
     """
-    guide, prompt = Grounded(passage), prompt_for(passage)
+    guide, prompt = Grounded(passage), [{"role": "user", "content": REQUESTS[suite].format(passage)}]
     ours = await agenerate(prompt, model, guide, seed=row, **OPTIONS)
     tries, costs = [], dict.fromkeys(COSTS, 0)
     while not tries or (costs["billed_tokens"] < ours.usage.billed_tokens and tries[-1][0] < 1):
@@ -65,34 +71,41 @@ async def compare(rows, model, row, passage):
         figures(ours),
     )
     for name, own in zip(METHODS, results, strict=True):
-        rows.all.append({"row": row, "method": name, "copied": copied(own["text"], passage)} | own)
+        rows.all.append({"suite": suite, "row": row, "method": name, "copied": copied(own["text"], passage)} | own)
     rows.save()
 
 
-def summary(rows, name):
-    own = rows.where(method=name)
+def summary(rows, suite, name):
+    own = rows.where(suite=suite, method=name)
     verdicts = [each for row in own for each in row["supported"]]
     shares = (f"{mean(row[key] for row in own):.2f}" for key in ("satisfied", "copied"))
     costs = (f"{mean(row[key] for row in own):.1f}" for key in ("requests", "billed_tokens"))
     words = mean(len(row["text"].split()) for row in own)
-    return [name, f"{verdicts.count(False)} of {len(verdicts)}", f"{words:.0f}", *shares, *costs]
+    return [suite, name, f"{verdicts.count(False)} of {len(verdicts)}", f"{words:.0f}", *shares, *costs]
 
 
 async def main():
     parser = parser_for(__doc__)
-    parser.add_argument("--tuning", type=int, metavar="N", help="use N other passages, and the guide as the judge")
+    parser.add_argument("--suite", nargs="+", choices=REQUESTS, default=list(REQUESTS))
+    parser.add_argument("--tuning", type=int, metavar="N", help="use N other passages, and another judge")
     flags = parser.parse_args()
     rows, model = Rows(flags.out / f"faithfulness{'-tuning' * bool(flags.tuning)}.jsonl"), provider_for(flags)
-    chosen = passages(flags.data, flags.tuning)
-    await for_each(
-        [(rows, model, *each) for each in chosen.items() if not rows.where(row=each[0])], compare, flags.jobs
-    )
-    for row in (row for row in rows.all if "supported" not in row):
-        judge = Grounded(chosen[row["row"]], **({} if flags.tuning else {"model": JUDGE}))
-        row["supported"] = await supported(judge, row["text"])
+    chosen = {
+        (suite, row): text for suite in flags.suite for row, text in passages(flags.data, suite, flags.tuning).items()
+    }
+    wanted = [
+        (rows, model, suite, row, text) for (suite, row), text in chosen.items() if not rows.where(suite=suite, row=row)
+    ]
+    await for_each(wanted, compare, flags.jobs)
+    verdicts = {}  # The methods often agree on a text.
+    for row in (row for row in rows.all if "supported" not in row and row["suite"] in flags.suite):
+        key = chosen[row["suite"], row["row"]], row["text"]
+        if key not in verdicts:
+            verdicts[key] = await supported(Grounded(key[0], model=TUNING_JUDGE if flags.tuning else JUDGE), key[1])
+        row["supported"] = verdicts[key]
         rows.save()
-    columns = ["", "unsupported sentences", "words", "pass the guide", "copied", "requests", "billed tokens"]
-    print(table(columns, [summary(rows, name) for name in METHODS]))
+    columns = ["", "", "unsupported sentences", "words", "pass the guide", "copied", "requests", "billed tokens"]
+    print(table(columns, [summary(rows, suite, name) for suite in flags.suite for name in METHODS]))
 
 
 if __name__ == "__main__":

@@ -52,6 +52,12 @@ def test_each_row_has_its_own_source(cli, tmp_path):
     ]
 
 
+async def test_the_threshold_is_what_scores_a_half():
+    sentence = [Candidate("It is family-friendly.")]
+    [entailed] = await Grounded(SOURCE, model=SMALL).score(sentence)
+    assert await Grounded(SOURCE, model=SMALL, threshold=entailed).score(sentence) == [pytest.approx(0.5)]
+
+
 def test_wrong_arguments():
     with pytest.raises(InputError, match="source"):
         Grounded(" ")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from blackbox_adapters.local.classifier import entailment_outputs, softmax
 from blackbox_mcts import Candidate, InputError, Scorer
 from blackbox_mcts.constraints.per_sentence import PerSentence
+from blackbox_mcts.errors import require_between
 from blackbox_mcts.job import MAX_PROMPT_CHARACTERS
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.text.steps import all_steps
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from blackbox_adapters.local.text_model import TextModel
 
 DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+_DEFAULT_MODELS_THRESHOLD = 0.95  # It gives 0.8 to 0.95 to a true sentence with one invented detail.
 
 # In bytes, which follow tokens more closely than characters do. Together they fit a context of 512 tokens.
 _PIECE = 800
@@ -36,6 +38,7 @@ class Grounded(PerSentence):
     Args:
         source: By default the prompt, with every message of a chat. A long one is read in overlapping pieces.
         model: An entailment (NLI) model: a name, a folder, or a loaded model together with `tokenizer`.
+        threshold: The probability of entailment that scores 0.5: 0.95 for the default model, and otherwise 0.5.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Grounded(PerSentence):
         source: str | None = None,
         *,
         model: "str | PathLike[str] | PreTrainedModel" = DEFAULT_MODEL,
+        threshold: float | None = None,
         tokenizer: Any = None,
         device: str | None = None,
         dtype: str = "auto",
@@ -51,7 +55,10 @@ class Grounded(PerSentence):
             raise InputError(f"the source is {source!r:.60}; pass the text that the reply must agree with.")
         if len(source or "") > MAX_PROMPT_CHARACTERS:
             raise InputError(f"the source has more than {MAX_PROMPT_CHARACTERS:,} characters; shorten it.")
-        super().__init__(_Entailment(source, _load(cast(Hashable, model), tokenizer, device, dtype)))
+        if threshold is None:
+            threshold = _DEFAULT_MODELS_THRESHOLD if model == DEFAULT_MODEL else 0.5
+        require_between("threshold", threshold, 0.001, 0.999)
+        super().__init__(_Entailment(source, _load(cast(Hashable, model), tokenizer, device, dtype), threshold))
 
     @property
     def name(self) -> str:
@@ -67,8 +74,8 @@ def _load(model: Any, tokenizer: Any, device: str | None, dtype: str) -> "TextMo
 
 
 class _Entailment(Scorer):
-    def __init__(self, source: str | None, model: "TextModel") -> None:
-        self._source, self._model = source, model
+    def __init__(self, source: str | None, model: "TextModel", threshold: float) -> None:
+        self._source, self._model, self._threshold = source, model, threshold
         self._entails, _ = entailment_outputs(model.name, model.labels)
 
     @property
@@ -77,7 +84,9 @@ class _Entailment(Scorer):
 
     @property
     def identity(self) -> str:
-        return f"grounded {self._model.name} {hashlib.sha256(ascii(self._source).encode()).hexdigest()}"
+        return (
+            f"grounded {self._model.name} {self._threshold} {hashlib.sha256(ascii(self._source).encode()).hexdigest()}"
+        )
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
         return await gather(map(self._score, candidates))
@@ -88,7 +97,9 @@ class _Entailment(Scorer):
 
     async def _support(self, claim: str, source: "_Pieces") -> float:
         rows = await self._model.outputs([(piece, claim) for piece in source.nearest(claim)])
-        return max(softmax(row, self._entails) for row in rows)
+        entailed = max(softmax(row, self._entails) for row in rows)
+        yes, no = entailed / self._threshold, (1 - entailed) / (1 - self._threshold)
+        return yes / (yes + no)
 
 
 class _Pieces:

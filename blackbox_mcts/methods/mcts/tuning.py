@@ -23,7 +23,7 @@ class Tuning:
     first_draft_share: float = 0.25  # If one request's prompt costs more of the allowance, it goes straight to a pool.
     usual_share: float = 0.7  # Of the planned samples, as measured: for the expected bill.
     cheap_step: float = 25.0  # A wave dearer than this must promise more, so the mark for "good" falls with its log.
-    margin: float = 1.0  # Above `good_enough`, the rest is drafted in one go and a finished text is accepted.
+    margin: float = 2.0  # Above `good_enough`, the rest is drafted in one go and a finished text is accepted.
     fall: float = 2.5  # A draft is hung up once its value is this far below where it started, or is below even odds.
     tokens_before_judging: int = 8  # The score of a reply's first few words says little about the rest.
     softness: float = 1.2  # The range over which the spending at a step falls from most to least.
