@@ -27,7 +27,7 @@ def wrong_sum(text: str) -> Violation | None:
 
 if __name__ == "__main__":
     model = RemoteProvider(sys.argv[1]) if sys.argv[1:] else TransformersProvider("HuggingFaceTB/SmolLM2-135M-Instruct")
-    question = [{"role": "user", "content": "A shop had 83 pens and sold 47. How many are left? Write out the sum."}]
+    question = [{"role": "user", "content": "A shop sold 83 pens, and then 47. How many in all? Write out the sum."}]
     for name, scorer in (("asked once", None), ("checked", checker(wrong_sum))):
         result = generate(question, model, scorer, temperature=0, max_tokens=80)
         print(f"{name} ({result.usage.requests} requests, answer {last_number(result.text)}): {result.text!r}")

@@ -147,7 +147,8 @@ def test_the_context_is_never_passed(gpt2, caplog):
     with pytest.raises(InputError, match=r"1,100 tokens.*1,024; shorten"):
         generate(" a" * 1100, gpt2)
     model = TransformersProvider(tiny_models.causal(max_position_embeddings=8), tokenizer=TOKENIZER)
-    assert len(generate("The kettle", model, method=Sample(), seed=0).tokens) == 5
+    result = generate("The kettle", model, method=Sample(), seed=0)
+    assert (len(result.tokens) in (4, 5), result.finish_reason) == (True, "length")  # The last may be half a character.
     assert "only 5 more" in caplog.text
 
 

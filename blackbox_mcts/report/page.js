@@ -64,7 +64,7 @@ function showWinner() {
 function showBill() {
   for (const [name, value] of Object.entries({ method: result.method, ...result.usage })) {
     const shown = typeof value === "number" ? Number(value.toPrecision(7)) : value;
-    if (value != null) $("bill").append(element("div", "", element("dt", "", name.replace("_", " ")), element("dd", "", shown)));
+    if (value) $("bill").append(element("div", "", element("dt", "", name.replaceAll("_", " ")), element("dd", "", shown)));
   }
 }
 
