@@ -95,7 +95,7 @@ async def beside_the_server(session, data, upstream):
 
 
 async def main():
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as session:
         await (beside_the_server(session, Path(sys.argv[1]), sys.argv[2]) if sys.argv[1:] else many_at_once(session))
 
 
