@@ -33,7 +33,7 @@ def test_the_main_job_on_gpt2(cli):
     assert (outcome.status, outcome.json["method"], outcome.json["satisfied"]) == (0, "mcts", True)
     assert "".join(outcome.json["tokens"]) == outcome.json["text"]
     keys = "prompt text tokens score scores satisfied logprob seed method finish_reason alternatives usage"
-    keys += " reason forced reasoning value confidence probabilities bounded"
+    keys += " reason forced reasoning value confidence probabilities bounded logprobs tool_calls"
     assert set(outcome.json) == set(keys.split())
 
 
