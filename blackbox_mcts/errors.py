@@ -2,6 +2,7 @@
 
 BlackboxError
 ├── InputError          a setting, prompt, label or file is wrong
+│   └── CacheError      the cache cannot be opened or read
 ├── ScorerError         a scorer raised, or returned something that is no score
 ├── BudgetError         the next request would pass the budget; a search catches it and finishes its text
 ├── CapReachedError     the same for a whole batch, whose row is then left for a later run
@@ -26,6 +27,10 @@ class BlackboxError(Exception):
 
 class InputError(BlackboxError, ValueError):
     """A setting, prompt, label or file is wrong."""
+
+
+class CacheError(InputError):
+    """The cache cannot be opened or read."""
 
 
 class ScorerError(BlackboxError):

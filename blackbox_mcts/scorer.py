@@ -5,14 +5,17 @@ from __future__ import annotations
 import bisect
 import inspect
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from os import PathLike
 from typing import Any
+from weakref import WeakValueDictionary
 
 from blackbox_mcts.billing.meter import Meter
-from blackbox_mcts.errors import InputError, ScorerError, blaming, require_between
+from blackbox_mcts.errors import InputError, ScorerError, blaming, describe, require_between
 from blackbox_mcts.result import Verdict
 from blackbox_mcts.runtime.batching import Batcher
 from blackbox_mcts.runtime.loop import Closeable
@@ -102,6 +105,11 @@ class Scorer(Closeable, ABC):
         """Names whatever changes its scores. A batch refuses to resume under another."""
         return self.name
 
+    @property
+    def _identity_in_format_1(self) -> str:
+        """What a batch of that format has stored, where it said less."""
+        return self.identity
+
     def __mul__(self, other: ScorerLike) -> Scorer:
         return Product([*terms_of(self), *terms_of(other)])
 
@@ -135,6 +143,10 @@ class Product(Scorer):
     @property
     def identity(self) -> str:
         return " * ".join(f"{scorer.identity} ** {weight:g}" for scorer, weight in self.terms)
+
+    @property
+    def _identity_in_format_1(self) -> str:
+        return " * ".join(f"{scorer._identity_in_format_1} ** {weight:g}" for scorer, weight in self.terms)
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         columns = await gather(scores_from(scorer, candidates) for scorer, _ in self.terms)
@@ -174,6 +186,10 @@ class Complement(Scorer):
     def identity(self) -> str:
         return f"~({self._scorer.identity})"
 
+    @property
+    def _identity_in_format_1(self) -> str:
+        return f"~({self._scorer._identity_in_format_1})"
+
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         return [None if score is None else 1 - score for score in await scores_from(self._scorer, candidates)]
 
@@ -189,7 +205,7 @@ class _Function(Scorer):
         self._function = function
         # One thread: a slow function must not hold up requests, and need not be thread-safe.
         # Small batches, because one that has begun cannot be cancelled.
-        self._calls: Batcher[str, Any] = Batcher(lambda texts: list(map(function, texts)), size=8)
+        self._calls: Batcher[str, Any] = Batcher(partial(_call_on_each, function), size=8)
 
     @property
     def name(self) -> str:
@@ -203,12 +219,32 @@ class _Function(Scorer):
         return await score if inspect.isawaitable(score) else score  # type: ignore[no-any-return]
 
 
+def _call_on_each(function: ScoreFunction, texts: list[str]) -> list[Any]:
+    """A batch holds the texts of many generations, and one that the function cannot take fails only its own."""
+    answers: list[Any] = []
+    for text in texts:
+        try:
+            answers.append(function(text))
+        except StopIteration as error:  # A future cannot hold one.
+            answers.append(RuntimeError(describe(error)))
+        except Exception as error:
+            answers.append(error)
+    return answers
+
+
+_functions_in_use = WeakValueDictionary[tuple[int, int], _Function]()
+_sharing = threading.Lock()
+
+
 def as_scorer(scorer: ScorerLike) -> Scorer:
     if isinstance(scorer, Scorer):
         return scorer
     if isinstance(scorer, type) or not callable(scorer):
         raise InputError(f"{scorer!r} is no scorer; pass an instance of Scorer, or a function from text to a score.")
-    return _Function(scorer)
+    # One for each function, however many generations use it. A bound method is a new object each time it is named.
+    key = (id(scorer.__self__), id(scorer.__func__)) if inspect.ismethod(scorer) else (0, id(scorer))
+    with _sharing:
+        return _functions_in_use.get(key) or _functions_in_use.setdefault(key, _Function(scorer))
 
 
 def name_of(function: object) -> str:

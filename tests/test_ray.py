@@ -25,6 +25,16 @@ def rows_in(out):
     return sorted((record["row"], record["input"], record["text"], record["score"]) for record in records)
 
 
+@pytest.fixture(autouse=True)
+def no_call_to_another_host(monkeypatch):
+    with FakeServer() as proxy:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, proxy.url)
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        yield
+    assert proxy.seen == []
+
+
 @pytest.fixture
 def command(tmp_path):
     (tmp_path / "mine.py").write_text(SCORER)

@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.fluency import Fluency
 from blackbox_adapters.local.judge import Judge
-from blackbox_mcts.evaluation.experiment import Case, generate_texts, measure_texts
+from blackbox_mcts.evaluation.experiment import Case, measure_texts, runner_for
 from blackbox_mcts.evaluation.store import Store
 from blackbox_mcts.evaluation.summary import summarise
 from blackbox_mcts.runtime.loop import run_blocking
@@ -52,7 +52,7 @@ class Contest:
         for row in missing:
             by_provider.setdefault(providers[self._cases[row].label], []).append((name, row))
         await gather(
-            generate_texts(self.store, keys, self._cases, {name: entry.method}, provider, options, entry.jobs)
+            runner_for(self.store, keys, self._cases, {name: entry.method}, provider, options, entry.jobs).run()
             for provider, keys in by_provider.items()
         )
 

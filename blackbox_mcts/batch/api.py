@@ -9,11 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
+from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.ledger import Ledger
-from blackbox_mcts.batch.output import Output, Record
+from blackbox_mcts.batch.output import Output
 from blackbox_mcts.batch.prompting import Prompting
 from blackbox_mcts.batch.rows import Rows, Source
-from blackbox_mcts.batch.runner import BatchSummary, Runner
+from blackbox_mcts.batch.runner import BatchSummary
 from blackbox_mcts.batch.stored_settings import DEFAULTS_OF_FORMAT_1
 from blackbox_mcts.batch.table import Cells
 from blackbox_mcts.batch.worker import Worker
@@ -24,7 +25,7 @@ from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, Job, checked_provider
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.provider import LogitProvider
 from blackbox_mcts.runtime.loop import run_blocking
-from blackbox_mcts.scorer import Product, ScorerLike, name_of, terms_of
+from blackbox_mcts.scorer import Product, ScorerLike, Term, name_of, terms_of
 
 MOST_JOBS = 10_000
 
@@ -76,36 +77,48 @@ async def agenerate_batch(
     job = Job(**options)  # type: ignore[misc]  # Only generate's options are left.
     cap = _cap(total, job.budget)
 
+    shared = terms_of(scorer)
+
+    def own_terms(cells: Cells) -> list[Term]:
+        return terms_of(row_scorer(cells) if row_scorer else None)
+
     def scorer_of(cells: Cells) -> Product:
-        return Product([*terms_of(scorer), *terms_of(row_scorer(cells) if row_scorer else None)])
+        return Product([*shared, *own_terms(cells)])
 
     checked_provider(provider)
-    with closing(Rows(rows, prompting)) as table, closing(Output(Path(out), table.count)) as output:
+    with closing(Rows(rows, prompting)) as table, closing(Output(Path(out), table)) as output:
         if output.is_of_format_1:
             options["max_tokens"] = job.max_tokens or TOKENS_OF_A_CONTINUATION
             options["temperature"] = (
                 float((job.method or MCTS()).temperature) if job.temperature is None else job.temperature
             )
         worker = Worker(provider=provider, prompt_of=prompting.prompt, scorer_of=scorer_of, options=options)
-        scorers = hashlib.sha256()
-        table.check(lambda cells: scorers.update(ascii(scorer_of(cells).identity).encode()))
-        settings = {"input": table.digest, "column": column, "scorers": scorers.hexdigest()}
-        settings |= {"template": template} if template else {}
-        seed = output.open(settings | settings_of(job, output) | {"provider": await worker.identity()}, job.seed)
+        settings = {"input": table.digest, "column": column} | ({"template": template} if template else {})
+        if output.is_of_format_1:
+            settings["scorers"] = _digest(table, lambda cells: scorer_of(cells)._identity_in_format_1)
+        else:
+            settings["row_scorer"] = _digest(table, lambda cells: Product(own_terms(cells)).identity)
+            settings |= _named(shared)
+        output.open(settings | settings_of(job, output) | {"provider": await worker.identity()}, job.seed)
         with closing(Ledger(output.ledger_file, cap)) as ledger:
             perform = partial(worker.perform, account=ledger)
-            runner = Runner(
-                rows=table,
-                output=output,
-                seed=seed,
-                jobs=jobs,
-                cap=cap,
-                perform=perform,
-                spent=ledger.spent,
-                on_row=on_row,
-            )
+            runner = output.runner(perform, on_row, jobs=jobs, cap=cap, spent=ledger.spent)
             await runner.run()
             return runner.summary()
+
+
+def _digest(table: Rows, identity_of: Callable[[Cells], str]) -> str:
+    digest = hashlib.sha256()
+    table.check(lambda cells: digest.update(ascii(identity_of(cells)).encode()))
+    return digest.hexdigest()
+
+
+def _named(terms: list[Term]) -> Record:
+    """A setting for each scorer, so that a refusal can name the one that changed."""
+    return {
+        f"scorer {number}, {term[0].name:.60}": hashlib.sha256(ascii(Product([term]).identity).encode()).hexdigest()
+        for number, term in enumerate(terms, 1)
+    }
 
 
 def settings_of(job: Job, output: Output) -> Record:

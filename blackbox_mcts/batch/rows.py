@@ -13,6 +13,7 @@ from blackbox_mcts.batch.table import Cells, numbered_rows
 from blackbox_mcts.errors import InputError, describe
 
 Source = str | PathLike[str] | Iterable[str | Mapping[str, Any]]
+Watch = Callable[[Iterable[Any], str, int], Iterable[Any]]  # Shows progress through items, with a title and a total.
 
 
 class Rows:
@@ -38,8 +39,8 @@ class Rows:
     def __iter__(self) -> Iterator[Cells]:
         return (cells for _, cells in self._read())
 
-    def check(self, check_one: Callable[[Cells], object]) -> None:
-        for line, cells in self._read():
+    def check(self, check_one: Callable[[Cells], object], watch: Watch | None = None) -> None:
+        for line, cells in watch(self._read(), "checking", self.count) if watch else self._read():
             try:
                 check_one(cells)
             except InputError as error:

@@ -12,6 +12,7 @@ from blackbox_mcts.errors import InputError
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t|"
+_UNREADABLE = (".json", ".xlsx", ".xls")
 _TITLE_ROWS = 20  # How far down a header is looked for.
 
 Cells = dict[str, Any]  # By the file's own names for its columns.
@@ -30,9 +31,9 @@ def numbered_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cel
     kind = path.suffix.lower()
     if kind in (".jsonl", ".ndjson"):
         rows = _json_rows(path, columns)
-    elif kind in (".csv", ".tsv"):
+    elif kind in (".csv", ".tsv") or (kind not in _UNREADABLE and _is_a_table(path, columns)):
         rows = _separated_rows(path, columns)
-    elif len(columns) > 1 or kind in (".json", ".xlsx", ".xls"):
+    elif len(columns) > 1 or kind in _UNREADABLE:
         raise InputError(f"the columns of {path} cannot be read; save it as .csv, .tsv or .jsonl.")
     else:
         rows = ((number, {columns[0]: line.rstrip()}) for number, line in enumerate(_lines(path), 1) if line.strip())
@@ -98,12 +99,23 @@ def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]
         raise InputError(f"no line of {path} has {missing!r}, and the last has {_listed(cells)}; name one of those.")
 
 
+def _is_a_table(path: Path, columns: Sequence[str]) -> bool:
+    """Spreadsheets save tab-separated values as .txt. If tabs show that it is one, a missing column is an error."""
+    lines = [line.rstrip("\n") for line in islice(_lines(path), _TITLE_ROWS) if line.strip()]
+    headers = [line.split("\t") for line in lines if "\t" in line]
+    headers += [line.split(separator) for line in lines[:1] for separator in _SEPARATORS]
+    if any(set(map(_fold, columns)) <= {_fold(name).strip('"') for name in header} for header in headers):
+        return True
+    tabs = {line.count("\t") for line in lines}
+    return list(columns) != ["prompt"] and len(lines) > 1 and len(tabs) == 1 and tabs != {0}
+
+
 def _separated_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
     csv.field_size_limit(MAX_BYTES)
     separator, header_line, header = _find_header(path, columns)
     names = _distinct_names(header)
     # Spreadsheets quote a TSV as they do a CSV, but data sets leave their quotation marks as they are.
-    quote = '"' if separator != "\t" or _is_well_quoted(path) else None
+    quote = '"' if separator != "\t" or _is_well_quoted(path, len(header)) else None
     lines = islice(_lines(path), header_line, None)
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, strict=True, skipinitialspace=True)
     try:
@@ -125,7 +137,7 @@ def _separated_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, C
 def _find_header(path: Path, columns: Sequence[str]) -> tuple[str, int, list[str]]:
     """The separator is the one under which a line names every wanted column."""
     lines = [line.removesuffix("\n") for line in islice(_lines(path), _TITLE_ROWS)] or [""]
-    separators = sorted(_SEPARATORS, key=lambda each: each != ("\t" if path.suffix.lower() == ".tsv" else ","))
+    separators = sorted(_SEPARATORS, key=lambda each: each != ("," if path.suffix.lower() == ".csv" else "\t"))
     nearest: tuple[int, list[str]] = 0, []
     for number, line in enumerate(lines, 1):
         for separator in separators:
@@ -150,11 +162,29 @@ def _distinct_names(header: list[str]) -> list[str]:
     return [name if name and first[name] == at else f"{name or 'column'} {at + 1}" for at, name in enumerate(header)]
 
 
-def _is_well_quoted(path: Path) -> bool:
+def _is_well_quoted(path: Path, width: int) -> bool:
+    """Two stray quotation marks look like one cell of several lines, but there each line is a whole row."""
+    tabs: list[int] = []
+
+    def counted() -> Iterator[str]:
+        for line in _lines(path):
+            tabs.extend([line.count("\t")] * bool(line.strip()))
+            yield line
+
+    reader = csv.reader(counted(), delimiter="\t", strict=True)
     try:
-        return all(True for _ in csv.reader(_lines(path), delimiter="\t", strict=True))
+        for _ in reader:
+            if len(tabs) > 1 and set(tabs) == {width - 1}:
+                if width > 1:
+                    return False
+                raise InputError(
+                    f"the quotation mark that ends line {reader.line_num} of {path} may close a text of several lines, "
+                    "or be part of one row; save the file as .csv for the first, or as .jsonl."
+                )
+            tabs.clear()
     except csv.Error:
         return False
+    return True
 
 
 def _listed(names: Iterable[object]) -> str:

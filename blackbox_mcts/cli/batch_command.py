@@ -5,13 +5,10 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tqdm import tqdm
-
 from blackbox_mcts import BatchSummary, Budget, InputError
 from blackbox_mcts.batch.api import MOST_JOBS, settings_of
-from blackbox_mcts.batch.output import Output, Record, State
+from blackbox_mcts.batch.output import Output
 from blackbox_mcts.batch.rows import Rows
-from blackbox_mcts.batch.runner import Runner
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.cli import assembly
@@ -21,12 +18,11 @@ from blackbox_mcts.cli.batch.ray_workers import RayWorkers
 from blackbox_mcts.cli.columns import open_rows
 from blackbox_mcts.cli.dry_run import show_bills
 from blackbox_mcts.cli.generate_command import NOT_SATISFIED
+from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
 from blackbox_mcts.cli.terminal import show_json, tell
 from blackbox_mcts.errors import require_count
 from blackbox_mcts.job import Job
 from blackbox_mcts.runtime.loop import run_blocking
-
-_ERRORS_SHOWN = 5
 
 
 def run(flags: Namespace) -> int:
@@ -38,7 +34,7 @@ def run(flags: Namespace) -> int:
             method, bills = run_blocking(_bills(worker, rows, job.budget or Budget()))
             show_bills(method, [cap.cap(bill) for bill in bills], cap, flags.json)
             return 0
-        output = stack.enter_context(closing(Output(Path(flags.out), rows.count)))
+        output = stack.enter_context(closing(Output(Path(flags.out), rows)))
         if output.is_of_format_1:
             flags = assembly.as_in_format_1(flags)
             job = Job(**options_in(flags))
@@ -47,29 +43,11 @@ def run(flags: Namespace) -> int:
         settings = (
             {"input": rows.digest, "provider": workers.identity()} | settings_of(job, output) | settings_in(flags)
         )
-        seed = output.open(settings, flags.seed)
+        output.open(settings, flags.seed)
         workers.open_ledger(output.ledger_file, cap)
-        done = output.states.count(State.SATISFIED) + output.states.count(State.UNSATISFIED)
-        bar = stack.enter_context(tqdm(total=rows.count, initial=done, unit="row", leave=False, disable=None))
-        errors: list[str] = []
-
-        def on_row(record: Record) -> None:
-            bar.update()
-            if "error" in record and len(errors) < _ERRORS_SHOWN and record["error"] not in errors:
-                errors.append(record["error"])
-                tell(f"Row {record['row']} failed: {record['error']}")
-
-        jobs = flags.jobs * workers.size
-        runner = Runner(
-            rows=rows,
-            output=output,
-            seed=seed,
-            jobs=jobs,
-            cap=cap,
-            perform=workers.perform,
-            spent=workers.spent,
-            on_row=on_row,
-        )
+        bar = RowBar()
+        runner = output.runner(workers.perform, bar.count, jobs=flags.jobs * workers.size, cap=cap, spent=workers.spent)
+        bar.start(runner.summary())
         try:
             run_blocking(runner.run())
         finally:
@@ -93,7 +71,7 @@ def _checked_cap(flags: Namespace) -> Budget:
 
 async def _bills(worker: Worker, rows: Rows, budget: Budget) -> tuple[str, list[Bill]]:
     totals = [Bill(), Bill()]
-    for cells in rows:
+    for cells in with_a_bar(rows, "planning", rows.count):
         method, *bills = await worker.run_for(cells, 0, None).bills()
         totals = [total + budget.cap(bill) for total, bill in zip(totals, bills, strict=True)]
     return method.name, totals
@@ -109,7 +87,4 @@ def _show(summary: BatchSummary, flags: Namespace) -> None:
         f"{flags.out}: {summary.satisfied} of {summary.rows} rows satisfied{counts}. "
         f"In all, {summary.requests} requests, {summary.billed_tokens:.0f} billed tokens{cost}."
     )
-    if summary.stopped:
-        tell(f"error: {summary.stopped}")
-    elif summary.failed or summary.remaining:
-        tell("Run the same command again for the rest.")
+    tell_what_is_left(summary)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING
 from blackbox_adapters import ClassifierScorer, RemoteClassifier
 from blackbox_adapters.local.classifier import DEFAULT_NLI_MODEL
 from blackbox_mcts import MCTS, InputError, Meter, Vote
+from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.table import Cells, cell, label_of, required_text
 from blackbox_mcts.cli import assembly, columns
 from blackbox_mcts.cli.flags import METHODS, Parser, add_method_settings
+from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
 from blackbox_mcts.cli.settings import storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import show, tell
 from blackbox_mcts.errors import require_count
 from blackbox_mcts.evaluation.baselines import BestOf, Once, Retry
-from blackbox_mcts.evaluation.experiment import Case, generate_texts, measure_texts
+from blackbox_mcts.evaluation.experiment import Case, measure_texts, runner_for
 from blackbox_mcts.evaluation.grading import is_right
 from blackbox_mcts.evaluation.plot import plot
-from blackbox_mcts.evaluation.store import Record, Store, has_format_1
+from blackbox_mcts.evaluation.store import Store, has_format_1
 from blackbox_mcts.evaluation.summary import summarise, tables
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.vote.method import answer_reader
@@ -75,23 +77,33 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
             own = [cell(cells, column) for name in columns.OF_CONSTRAINTS if (column := getattr(flags, name))]
             constraints.update(ascii(own).encode())
 
-        table.check(add_case)
+        table.check(add_case, with_a_bar)
     methods = methods or {spec: parse_method(spec) for spec in _usual_methods(flags, cases)}
     methods = {name: _fitted(method, flags, is_old) for name, method in methods.items()}
     rows = range(0, len(cases), flags.every)
     wanted = [(name, row) for name in methods for row in rows]
     judge, fluency = _build_judge(flags, cases), _build_fluency(flags)
-    with steering.provider as provider:
-        identity = run_blocking(provider.capabilities(Meter())).identity
-        store = Store(Path(flags.out), _settings(flags, cases, identity, constraints.hexdigest()))
-        run_blocking(generate_texts(store, wanted, cases, methods, provider, options, flags.jobs))
-    run_blocking(measure_texts(store, wanted, judge, fluency))
 
     def grade(row: int, result: Record) -> bool:
         return is_right(result["text"], result.get("value"), cases[row].truth, flags.answer)
 
-    _report(store, summarise(store, list(methods), rows, grade if flags.answer_column else None))
-    return 0
+    with ExitStack() as stack:
+        with steering.provider as provider, closing(RowBar()) as bar:
+            settings = _settings(
+                flags, cases, run_blocking(provider.capabilities(Meter())).identity, constraints.hexdigest()
+            )
+            store = stack.enter_context(closing(Store(Path(flags.out), settings)))
+            runner = runner_for(store, wanted, cases, methods, provider, options, flags.jobs, bar.count)
+            bar.start(runner.summary())
+            run_blocking(runner.run())
+        whole = [row for row in rows if all((name, row) in store.texts for name in methods)]
+        run_blocking(measure_texts(store, [(name, row) for name in methods for row in whole], judge, fluency))
+        if whole:
+            _report(store, summarise(store, list(methods), whole, grade if flags.answer_column else None))
+    if len(whole) < len(rows):
+        tell(f"{len(rows) - len(whole)} of {len(rows)} prompts lack a text, and are left out for every method.")
+    tell_what_is_left(runner.summary())
+    return int(len(whole) < len(rows))
 
 
 def parse_method(spec: str) -> Method:

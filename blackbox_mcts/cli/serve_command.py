@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import signal
 from argparse import Namespace
+from typing import Any
 
 from aiohttp import web
 from yarl import URL
@@ -15,7 +17,7 @@ from blackbox_mcts import BlackboxError, InputError, LogitProvider, Meter
 from blackbox_mcts.cli import assembly
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import tell
-from blackbox_mcts.errors import require_count
+from blackbox_mcts.errors import describe, require_count
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, TOKENS_OF_A_REPLY
 from blackbox_mcts.serving.calls import CallReader
@@ -26,6 +28,9 @@ from blackbox_mcts.text.words import split_words
 KEY_VARIABLE = "BLACKBOX_MCTS_SERVER_KEY"
 TOKEN_LIMIT = 8192
 _SECONDS_TO_FINISH = 5  # For the searches under way, when it is told to stop.
+_SECONDS_FOR_A_HEADER = 20  # A caller who sends none is dropped, or callers could use up the descriptors.
+
+log = logging.getLogger("blackbox_mcts")
 
 
 def run(flags: Namespace) -> int:
@@ -77,7 +82,9 @@ def _hosts(flags: Namespace) -> set[str]:
 async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, key: str) -> None:
     model = flags.model or ("blackbox-mcts" if flags.url else DEFAULT_MODEL)
     app = Service(provider, reader, model, jobs=flags.jobs, queue=flags.queue).application(key, _hosts(flags))
-    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
+    patience: Any = {"keepalive_timeout": _SECONDS_FOR_A_HEADER, "shutdown_timeout": _SECONDS_TO_FINISH}
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, **patience)
+    asyncio.get_running_loop().set_exception_handler(_tell_once)
     stop = asyncio.Event()
     with contextlib.suppress(NotImplementedError):  # Windows has no such signal.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
@@ -89,6 +96,15 @@ async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, 
             await stop.wait()
         finally:
             await runner.cleanup()
+
+
+def _tell_once(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Out of descriptors, asyncio would print a traceback for each waiting caller, every second."""
+    error = context.get("exception")
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        log.warning("Callers must wait, because too many files are open; raise the limit (ulimit -n).")
+    else:
+        log.warning("%s", describe(error) if error else context["message"])
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> None:

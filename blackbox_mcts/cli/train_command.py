@@ -1,5 +1,6 @@
 """`blackbox-mcts train`."""
 
+import re
 import tempfile
 from argparse import Namespace
 from collections import Counter
@@ -11,6 +12,7 @@ from blackbox_mcts.cli.terminal import show, show_json, tell
 from blackbox_mcts.errors import require_between, require_count
 
 MAX_LABELS = 1000
+_WHOLE_NUMBER = re.compile(r"^(?:\+|(-))?0*(\d+)(?:[.,]0{1,2})?$")
 
 
 def run(flags: Namespace) -> int:
@@ -48,7 +50,11 @@ def run(flags: Namespace) -> int:
 
 def read_examples(path: Path, column: str, label_column: str) -> tuple[list[str], list[tuple[str, int]]]:
     rows = [(row[column].strip(), label_of(row[label_column])) for row in read_rows(path, [column, label_column])]
-    labels = sorted({label for _, label in rows})
+    # A spreadsheet writes one whole number as 1 or as 1.0. The shortest spelling stands for them all.
+    by_length = sorted({label for _, label in rows}, key=lambda label: (-len(label), label))
+    shortest = {_WHOLE_NUMBER.sub(r"\1\2", label): label for label in by_length}
+    rows = [(text, shortest[_WHOLE_NUMBER.sub(r"\1\2", label)]) for text, label in rows]
+    labels = sorted(shortest.values())
     if len(labels) < 2:
         raise InputError(f"the column {label_column!r} of {path} has one class, {labels[0]!r}; add rows of another.")
     if len(labels) > MAX_LABELS:

@@ -10,11 +10,10 @@ from blackbox_mcts.constraints.debt import Debt, Overdue, Place, place_of
 from blackbox_mcts.constraints.expressions import (
     MATCH_SECONDS,
     compile_pattern,
-    fixed_ends,
     in_time,
     lone_characters,
-    looks_around,
 )
+from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, require_choice, require_count
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.scorer import Candidate, Violation
@@ -69,7 +68,7 @@ class Count(Rule):
             raise InputError(f"a count of matches needs a pattern; pass one, or a unit: {', '.join(UNITS)}.")
         self.pattern, self._given = pattern, (opener, closer)
         self._pattern = None if pattern is None else compile_pattern(pattern)
-        self.looks_around = looks_around(pattern or "")
+        self.looks_around = Syntax(pattern or "").looks_around
         self._debt = self._first_debt(opener, closer)
 
     @property
@@ -144,7 +143,7 @@ class Count(Rule):
             raise InputError("an opener or a closer is a text; pass one.")
         if self.unit in _DEBTS and not opener:
             return _DEBTS[self.unit]
-        start, end = fixed_ends(self.pattern or "")
+        start, end = Syntax(self.pattern or "").fixed_ends()
         opener, closer = opener or start, end if closer is None else closer
         if not opener or (opener[0] == " " and len(opener + closer) <= 2):  # One letter or mark opens nothing.
             return Debt(place=Place.WORD, fits=self._count, tokens=_TOKENS_FOR_A_MATCH[Place.WORD])

@@ -10,8 +10,8 @@ from blackbox_mcts.constraints.expressions import (
     every_way,
     in_time,
     lone_characters,
-    looks_around,
 )
+from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, require_choice
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.scorer import Candidate, Violation
@@ -27,7 +27,7 @@ class Forbid(Constraint):
     def __init__(self, pattern: str) -> None:
         self._pattern = compile_pattern(pattern)
         self._every_way = every_way(self._pattern)
-        self.looks_around = looks_around(pattern)
+        self.looks_around = Syntax(pattern).looks_around
         if not self.looks_around and self._pattern.fullmatch(""):
             raise InputError(f"{pattern[:100]!r} matches an empty text, so it forbids all; use + in place of * or ?.")
 

@@ -6,21 +6,17 @@ import string
 import time
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
 
 import regex
 
 from blackbox_mcts.constraints.automaton import Automaton
-from blackbox_mcts.constraints.expressions import CHARACTER_SET, MATCH_SECONDS, compile_pattern, every_way, in_time
+from blackbox_mcts.constraints.expressions import MATCH_SECONDS, compile_pattern, every_way, in_time
 from blackbox_mcts.constraints.format import Format
+from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.result import Verdict
 from blackbox_mcts.scorer import Candidate, Violation
 from blackbox_mcts.text.words import is_inside_a_word
 
-_SYNTAX = regex.compile(
-    CHARACTER_SET.pattern + r"|\\\w|\{[\d,]*\}|\(\?(?:P?<\w+>|[a-z]*[:)]|<?[=!])|(?<!\\)[.^$*+?()|]"
-)
-_EXAMPLES_OF_A_SET = 12
 _LONG_TEXT = 200  # Characters. From here on, matching the whole text again costs more than the automaton does.
 _LOOK_AHEAD = 24  # Steps, in the search for an ending.
 _LOOK_BACK = 32  # Characters, in the search for the match that the model left.
@@ -152,20 +148,7 @@ class Regex(Format):
     @functools.cached_property
     def _steps(self) -> list[str]:
         """What is worth trying next: the pattern's own words, ASCII, and examples of its other character sets."""
-        source = self._pattern.pattern
-        words = [regex.sub(r"\\(\W)", r"\1", word) for word in _SYNTAX.split(source)]
-        examples = [example for each in dict.fromkeys(CHARACTER_SET.findall(source)) for example in _examples(each)]
-        characters = [*"1234567890", *string.ascii_letters, *string.punctuation, *source, *examples, *" \n\t"]
-        return list(dict.fromkeys([*(word for word in words if len(word) > 1), *characters]))
-
-
-def _examples(character_set: str) -> list[str]:
-    try:
-        return [found[0] for found in islice(regex.finditer(character_set, _beyond_ascii()), _EXAMPLES_OF_A_SET)]
-    except regex.error:  # It was no set after all, such as the inside of an escaped bracket.
-        return []
-
-
-@functools.cache
-def _beyond_ascii() -> str:
-    return "".join(filter(str.isprintable, map(chr, range(0xA1, 0x20000))))
+        syntax = Syntax(self._pattern.pattern)
+        usual = [*"1234567890", *string.ascii_letters, *string.punctuation]
+        own = sorted([*syntax.characters(), *" \n\t"], key=str.isspace)
+        return list(dict.fromkeys([*syntax.words(), *usual, *own]))

@@ -1,17 +1,22 @@
 """Generates and measures whatever a store still lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tqdm import tqdm
 
-from blackbox_mcts import LogitProvider, Scorer, agenerate
+from blackbox_mcts import LogitProvider, Scorer
+from blackbox_mcts.batch.journal import Record
+from blackbox_mcts.batch.runner import Runner, State
+from blackbox_mcts.batch.worker import outcome_of
 from blackbox_mcts.evaluation.store import Key, Store
 from blackbox_mcts.generation import Options
+from blackbox_mcts.job import Job
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import Prompt
+from blackbox_mcts.run import Run
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 
@@ -34,7 +39,7 @@ class Case:
     truth: Any = None  # The right answer.
 
 
-async def generate_texts(
+def runner_for(
     store: Store,
     wanted: Sequence[Key],
     cases: Sequence[Case],
@@ -42,15 +47,35 @@ async def generate_texts(
     provider: LogitProvider,
     options: Options,
     jobs: int,
-) -> None:
-    async def generate_one(name: str, row: int) -> None:
-        case = cases[row]
-        own = options | Options(method=methods[name], seed=derive_seed(options.get("seed") or 0, row))
-        result = await agenerate(case.prompt, provider, case.scorer, **own)
-        store.add_text({"method": name, "row": row, "label": case.label, "result": result.to_dict()})
+    on_row: Callable[[Record], object] | None = None,
+) -> Runner[Key]:
+    """It generates the texts that the store lacks."""
 
-    missing = [key for key in wanted if key not in store.texts]
-    await _work_through(missing, generate_one, jobs, "generating")
+    def run_for(name: str, row: int) -> Run:
+        own = options | Options(method=methods[name], seed=derive_seed(options.get("seed") or 0, row))
+        return Run(cases[row].prompt, provider, cases[row].scorer, Job(**own))
+
+    def write(_: int, key: Key, result: Record) -> None:
+        record = {"method": key[0], "row": key[1]}
+        if "error" in result:
+            store.failures.add(record := record | result)
+        else:
+            store.texts.add(record := record | {"label": cases[key[1]].label, "result": result})
+        if on_row:
+            on_row(record)
+
+    def state_of(key: Key) -> State:
+        if key in store.texts:
+            return State.of(store.texts[key]["result"])
+        return State.FAILED_BEFORE if key in store.failures else State.TO_DO
+
+    return Runner(
+        rows=wanted,
+        states=bytearray(map(state_of, wanted)),
+        jobs=jobs,
+        perform=lambda _, key: outcome_of(lambda: run_for(*key)),
+        write=write,
+    )
 
 
 async def measure_texts(store: Store, wanted: Sequence[Key], judge: Judge | None, fluency: Fluency | None) -> None:
@@ -68,21 +93,9 @@ async def measure_texts(store: Store, wanted: Sequence[Key], judge: Judge | None
         prompt = record["result"]["prompt"]
         key = prompt if isinstance(prompt, str) else "", record["result"]["text"], record["label"]
         known[key] = known.get(key) or await measure(*key)
-        store.add_measures({"method": name, "row": row} | known[key])
+        store.measures.add({"method": name, "row": row} | known[key])
 
     missing = sorted((key for key in wanted if key not in store.measures), key=lambda key: key[1])
-    await _work_through(missing, measure_one, _MEASURED_AT_ONCE, "measuring")
-
-
-async def _work_through(
-    keys: Sequence[Key], work: Callable[[str, int], Awaitable[None]], jobs: int, title: str
-) -> None:
-    waiting = iter(keys)
-
-    async def worker() -> None:
-        for key in waiting:
-            await work(*key)
-            bar.update()
-
-    with tqdm(total=len(keys), desc=title, unit="text", leave=False, disable=None) as bar:
-        await gather(worker() for _ in range(jobs))
+    with tqdm(total=len(missing), desc="measuring", unit="text", leave=False, disable=None) as bar:
+        for start in range(0, len(missing), _MEASURED_AT_ONCE):
+            bar.update(len(await gather(measure_one(*key) for key in missing[start : start + _MEASURED_AT_ONCE])))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from blackbox_mcts.evaluation.store import Record
+from blackbox_mcts.batch.journal import Record
 
 _PANELS = {
     "accuracy": "share of right answers",

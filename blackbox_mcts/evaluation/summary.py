@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from blackbox_mcts.evaluation.store import Record, Store
+from blackbox_mcts.batch.journal import Record
+from blackbox_mcts.evaluation.store import Store
 from blackbox_mcts.evaluation.variety import distinct, self_bleu
 
 Grade = Callable[[int, Record], bool]  # From a row and its result: whether that is right.

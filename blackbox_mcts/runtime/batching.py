@@ -5,7 +5,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -15,7 +15,10 @@ _TURNS_TO_SETTLE = 4
 
 
 class Batcher(Generic[Item, Answer]):
-    """What arrives while one batch runs goes into the next. A cancelled caller never disturbs the others."""
+    """What arrives while one batch runs goes into the next. A cancelled caller never disturbs the others.
+
+    `run` may give an exception in place of an answer, which then goes to that caller alone.
+    """
 
     def __init__(self, run: Callable[[list[Item]], Sequence[Answer]], *, size: int) -> None:
         self._run = run
@@ -60,11 +63,9 @@ class Batcher(Generic[Item, Answer]):
 
     async def _answer(self, loop: asyncio.AbstractEventLoop, batch: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
         try:
-            results = await loop.run_in_executor(self._thread, self._run, [item for item, _ in batch])
-            for (_, answer), result in zip(batch, results, strict=True):
-                if not answer.done():
-                    answer.set_result(result)
+            results: Sequence[Any] = await loop.run_in_executor(self._thread, self._run, [item for item, _ in batch])
         except Exception as error:
-            for _, answer in batch:
-                if not answer.done():
-                    answer.set_exception(error)
+            results = [error] * len(batch)
+        for (_, answer), result in zip(batch, results, strict=True):
+            if not answer.done():
+                (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)

@@ -40,6 +40,14 @@ class _SoftWhenFinished(Scorer):
     def name(self) -> str:
         return self._scorer.name
 
+    @property
+    def identity(self) -> str:
+        return f"when_finished({self._scorer.identity})"
+
+    @property
+    def _identity_in_format_1(self) -> str:
+        return self.name
+
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         finished = [candidate for candidate in candidates if candidate.finished]
         scores = iter(await self._scorer.score(finished) if finished else ())

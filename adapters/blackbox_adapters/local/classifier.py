@@ -23,6 +23,7 @@ Reads = Literal["whole", "continuation"]
 
 class _ModelScorer(Scorer):
     _embeds = False
+    _settings: object = ""  # Whatever else changes its scores.
 
     def __init__(self, model: object, tokenizer: Any, reads: Reads, device: str | None, dtype: str) -> None:
         require_choice("reads", reads, ("whole", "continuation"))
@@ -33,6 +34,10 @@ class _ModelScorer(Scorer):
 
     @property
     def identity(self) -> str:
+        return f"{self._identity_in_format_1} {self._settings}"
+
+    @property
+    def _identity_in_format_1(self) -> str:
         return f"{self.name} {self._model.name} {self._reads}"
 
     def reread(self, candidate: Candidate, /) -> Candidate | None:
@@ -115,7 +120,7 @@ class ZeroShotScorer(_ModelScorer):
         super().__init__(model, tokenizer, reads, device, dtype)
         self._label = label
         rivals = [against] if isinstance(against, str) else against
-        self._hypotheses = [template.replace("{}", each) for each in (label, *rivals)]
+        self._settings = self._hypotheses = [template.replace("{}", each) for each in (label, *rivals)]
         self._outputs = entailment_outputs(self._model.name, self._model.labels)
 
     @property
@@ -148,7 +153,7 @@ class TopicScorer(_ModelScorer):
     ) -> None:
         require_between("threshold", threshold, -1, 1)
         super().__init__(model, tokenizer, reads, device, dtype)
-        self._topic, self._threshold = topic, threshold
+        self._topic, self._threshold, self._settings = topic, threshold, float(threshold)
 
     @property
     def name(self) -> str:

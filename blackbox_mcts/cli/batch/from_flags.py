@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from blackbox_mcts.batch.output import Record
+from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.cli import assembly, columns
 from blackbox_mcts.cli.settings import digest_of, storable

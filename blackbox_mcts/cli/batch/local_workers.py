@@ -9,6 +9,7 @@ from blackbox_mcts.batch.table import Cells
 from blackbox_mcts.batch.worker import Outcome
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.batch.from_flags import build_worker
+from blackbox_mcts.cli.progress import with_a_bar
 from blackbox_mcts.runtime.loop import run_blocking
 
 
@@ -20,7 +21,7 @@ class LocalWorkers:
         self._ledger: Ledger | None = None
 
     def check(self, rows: Rows) -> None:
-        rows.check(self.worker.scorer_of)
+        rows.check(self.worker.scorer_of, with_a_bar)
 
     def identity(self) -> str | None:
         return run_blocking(self.worker.identity())

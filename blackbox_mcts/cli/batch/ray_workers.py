@@ -4,10 +4,13 @@ import asyncio
 import logging
 import math
 import os
+import secrets
+import site
+import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ from blackbox_mcts.batch.worker import Outcome, Worker
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.batch.from_flags import build_worker
 from blackbox_mcts.cli.columns import own_constraints
+from blackbox_mcts.cli.progress import with_a_bar
 from blackbox_mcts.errors import CapReachedError, describe
 from blackbox_mcts.runtime.loop import run_blocking
 
@@ -27,7 +31,8 @@ _RESTARTS = 3  # Of a worker that dies on one row.
 
 class RayWorkers:
     def __init__(self, flags: Namespace) -> None:
-        self._ray = ray = _connect(flags.ray)
+        self._stack = ExitStack()
+        self._ray = ray = _connect(flags.ray, self._stack)
         self._flags = flags
         resources = ray.cluster_resources()
         gpus = 0 if flags.device == "cpu" else int(resources.get("GPU", 0))
@@ -59,7 +64,7 @@ class RayWorkers:
                     self._ray.get(next(iter(self._loads)).check.remote(cells))
 
         self.identity()  # A model that fails to load is no row's fault.
-        rows.check(check_one)
+        rows.check(check_one, with_a_bar)
 
     def identity(self) -> str | None:
         with self._translating():
@@ -86,12 +91,12 @@ class RayWorkers:
                 call: Future[Outcome] = actor.perform.remote(cells, seed, self._ledger).future()
                 return await asyncio.wrap_future(call)
         except BlackboxError as error:
-            return Outcome(record={"error": str(error)}, blames_the_model=True)
+            return Outcome(record={"error": str(error)}, may_fail_others=True)
         finally:
             self._loads[actor] -= 1
 
     def close(self) -> None:
-        self._ray.shutdown()
+        self._stack.close()
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -149,24 +154,48 @@ class _DistantLedger:
             raise CapReachedError from None
 
 
-def _connect(address: str) -> Any:
-    from unittest import mock  # Imported here, because it would slow down every batch.
-
+def _connect(address: str, stack: ExitStack) -> Any:
     is_local = address == "local"
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if is_local:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system, this keeps Ray on loopback.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # Otherwise it would go into Ray's own home.
     elif address.startswith("ray://"):
         raise InputError("--ray cannot use a ray:// address; run this on a node of the cluster, with --ray auto.")
     try:
         import ray
     except ImportError:
         raise InputError("--ray needs Ray; install this package with its extra, as in pip install '.[ray]'.") from None
-    own: Any = {"include_dashboard": False, "object_store_memory": 2**28} if is_local else {}
+    quiet: Any = {"logging_level": logging.ERROR, "log_to_driver": False}
     try:
-        # Even with the dashboard and the statistics off, this part of Ray calls the clouds' metadata addresses.
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        if is_local:
+            with _own_home(Path(stack.enter_context(tempfile.TemporaryDirectory()))) as users:
+                ray.init(
+                    address,
+                    include_dashboard=False,
+                    object_store_memory=2**28,
+                    runtime_env={"env_vars": users},
+                    **quiet,
+                )
+        else:
+            ray.init(address, **quiet)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise BlackboxError(f"cannot reach Ray at {address} ({describe(error)}); check the address.") from None
+    stack.callback(ray.shutdown)
     return ray
+
+
+@contextmanager
+def _own_home(folder: Path) -> Iterator[dict[str, str]]:
+    """A home for Ray's own processes. It yields the user's, for the workers.
+
+    Even with its statistics off, Ray calls the clouds' metadata addresses, unless its home describes the cluster.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())  # Ray itself may be installed there.
+    name = "USERPROFILE" if os.name == "nt" else "HOME"
+    users, os.environ[name] = str(Path.home()), str(folder)
+    try:
+        yield {name: users}
+    finally:
+        os.environ[name] = users

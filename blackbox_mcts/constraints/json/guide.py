@@ -10,6 +10,7 @@ import regex
 from blackbox_mcts.constraints.json.outline import Outline, Schema, has_type
 from blackbox_mcts.constraints.json.quoting import QUOTED, is_quoted
 from blackbox_mcts.constraints.pattern import Regex
+from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.scorer import Candidate, Violation
 from blackbox_mcts.text.partial_json import Expect, Frame, Reading, start_of_the_rest, string_so_far
@@ -132,13 +133,15 @@ def _shapes(schema: Schema) -> list[Regex]:
     return [shape for pattern in patterns if pattern and (shape := _compiled(pattern))]
 
 
+@functools.lru_cache(maxsize=256)
 def _anywhere(pattern: str | None) -> str | None:
     """A schema's pattern may match any part of a string."""
     if pattern is None or _ANOTHER_DIALECT.search(pattern):
         return None
-    is_anchored = pattern.startswith("^") and "|" not in regex.sub(
-        r"\\.|\[[^\]]*\]|(\((?:[^()]++|(?1))*\))", "", pattern
-    )
+    try:
+        is_anchored = Syntax(pattern).is_anchored
+    except (regex.error, RecursionError):
+        return None
     return f"{'.*' * (not is_anchored)}(?:{pattern}).*"
 
 
