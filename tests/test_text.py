@@ -5,7 +5,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from blackbox_mcts import PPLMCTS, Sample, generate
+from blackbox_mcts import PPLMCTS, Count, Sample, generate
+from blackbox_mcts.text.units import UNITS
 from fakes import Script, Table, each_method
 
 
@@ -69,3 +70,12 @@ def test_the_text_does_not_depend_on_how_it_was_cut_into_tokens(text, stop, data
     result = generate("P", model, method=Sample(), stop=stop, max_tokens=100)
     assert result.text == "".join(result.tokens) == text.split(stop)[0]
     assert result.finish_reason == ("stop" if stop in text else "eos")
+
+
+@given(st.lists(st.sampled_from(["a", "B", " ", ".", "\n", "- ", "1", "Mr", "ab", "。", "*"]), max_size=30))
+def test_a_count_that_has_read_the_start_of_a_text_finds_what_a_new_one_does(pieces):
+    patterns = [r"a+b?", r"\bab\b", r"(?m)^- .*$", r"a(?= B)|\.", r"(?<=a)[aB]|a.*\*"]
+    for options in [*({"unit": unit} for unit in UNITS), *({"pattern": each} for each in patterns)]:
+        growing = Count(at_least=1, **options)
+        for text in itertools.accumulate(pieces):
+            assert growing.spans(text) == Count(at_least=1, **options).spans(text), (options, text)

@@ -1,23 +1,27 @@
 """A number of words, sentences, lines, paragraphs, bullets or matches of a pattern."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+
+import regex
 
 from blackbox_mcts.constraints.base import Rule, Wording
 from blackbox_mcts.constraints.debt import Debt, Overdue, Place, place_of
 from blackbox_mcts.constraints.expressions import (
     MATCH_SECONDS,
     compile_pattern,
+    every_way,
     in_time,
     lone_characters,
+    undecided,
 )
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, require_choice, require_count
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.scorer import Candidate, Violation
-from blackbox_mcts.text.units import UNITS, Spans
+from blackbox_mcts.text.scanner import Scanner, Span
+from blackbox_mcts.text.units import UNITS
 
 MAX_COUNT = 100_000
 
@@ -69,6 +73,9 @@ class Count(Rule):
         self.pattern, self._given = pattern, (opener, closer)
         self._pattern = None if pattern is None else compile_pattern(pattern)
         self.looks_around = Syntax(pattern or "").looks_around
+        self.spans = (
+            _scanner_for(self._pattern, self.looks_around) if self._pattern else Scanner(UNITS[self.unit])
+        ).spans
         self._debt = self._first_debt(opener, closer)
 
     @property
@@ -93,9 +100,9 @@ class Count(Rule):
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
         text = candidate.text
-        if self.most is not None and len(text) > self.most:
-            start, end = next(islice(self._spans(text), self.most, None), (0, 0))
-            if end and (candidate.finished or not self._pattern or end < len(text)):  # Or it may yet stop matching.
+        if self.most is not None and len(spans := self.spans(text)) > self.most:
+            start, end = spans[self.most]
+            if candidate.finished or not self._pattern or end < len(text):  # Or it may yet stop matching.
                 return self._excess(start)
         if candidate.finished and self.least and (count := self._count(text)) < self.least:
             return Violation(len(text), reason=f"it has {count} {self._things}, and needs {self.least - count} more")
@@ -109,7 +116,7 @@ class Count(Rule):
         if debt.fits and count >= _COMES_BY_ITSELF * self.least:
             debt = Debt(place=Place.MORE, tokens=1 + len(text) // 4 // count)
         if self.unit == "bullets" and count and self._given[0] is None:
-            debt = replace(debt, opener="\n" + text[next(self._spans(text))[0] :].lstrip()[0])
+            debt = replace(debt, opener="\n" + text[self.spans(text)[0][0] :].lstrip()[0])
         return [replace(debt, count=self.least - count)]
 
     def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
@@ -129,14 +136,7 @@ class Count(Rule):
         return Overdue(start, reason=reason, debts=(Debt(place=Place.AFTER_A_SENTENCE, end=start, ends_the_text=True),))
 
     def _count(self, text: str) -> int:
-        return sum(1 for _ in self._spans(text))
-
-    def _spans(self, text: str) -> Spans:
-        if self._pattern is None:
-            yield from UNITS[self.unit](text)
-            return
-        with in_time():
-            yield from (found.span() for found in self._pattern.finditer(text, timeout=MATCH_SECONDS) if found[0])
+        return len(self.spans(text))
 
     def _first_debt(self, opener: str | None, closer: str | None) -> Debt:
         if not isinstance(opener, str | None) or not isinstance(closer, str | None):
@@ -152,6 +152,14 @@ class Count(Rule):
     @functools.cached_property
     def _lone_characters(self) -> str:
         return lone_characters(self._pattern) if self._pattern else ""
+
+
+def _scanner_for(pattern: regex.Pattern[str], looks_around: bool) -> Scanner:
+    def scan(text: str, start: int) -> Iterator[Span]:
+        with in_time():
+            yield from (found.span() for found in pattern.finditer(text, start, timeout=MATCH_SECONDS) if found[0])
+
+    return Scanner(scan, functools.partial(undecided, every_way(pattern), looks_around=looks_around))
 
 
 def checked_unit(unit: object, known: Sequence[str]) -> str:

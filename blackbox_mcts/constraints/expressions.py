@@ -35,6 +35,15 @@ def every_way(pattern: regex.Pattern[str]) -> regex.Pattern[str]:
     return regex.compile(f"(?:{pattern.pattern}{chr(10) * bool(pattern.flags & regex.VERBOSE)})(*F)")
 
 
+def undecided(all_ways: regex.Pattern[str], text: str, start: int, *, looks_around: bool) -> int:
+    """The first offset at which more text could change a match. `all_ways` is from `every_way`."""
+    # The `regex` package takes `\b` and `$` at the end of a text, or before its last newline, for decided.
+    end = max(start, len(text) - 2 * looks_around)
+    with in_time():
+        match = all_ways.search(text, start, end, partial=True, timeout=MATCH_SECONDS)
+    return match.start() if match else end
+
+
 def lone_characters(pattern: regex.Pattern[str]) -> str:
     """Those that match alone, and so wherever they stand."""
     characters = () if Syntax(pattern.pattern).looks_around else map(chr, [*range(1, 0xD800), *range(0x1F000, 0x1FB00)])

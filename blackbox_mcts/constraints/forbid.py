@@ -10,6 +10,7 @@ from blackbox_mcts.constraints.expressions import (
     every_way,
     in_time,
     lone_characters,
+    undecided,
 )
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, require_choice
@@ -60,12 +61,7 @@ class Forbid(Constraint):
         return Hints(avoid=self._lone_characters if failed or not case_that_avoids(self._lone_characters) else "")
 
     def _undecided(self, candidate: Candidate) -> int:
-        """The first offset at which more text could change whether the pattern matches."""
-        # The `regex` package takes `\b` and `$` at the end of a text, or before its last newline, for decided.
-        end = max(candidate.settled, len(candidate.text) - 2 * self.looks_around)
-        with in_time():
-            match = self._every_way.search(candidate.text, candidate.settled, end, partial=True, timeout=MATCH_SECONDS)
-        return match.start() if match else end
+        return undecided(self._every_way, candidate.text, candidate.settled, looks_around=self.looks_around)
 
     @functools.cached_property
     def _lone_characters(self) -> str:

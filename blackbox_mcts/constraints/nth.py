@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 
 from blackbox_mcts.constraints.base import Rule, as_constraint
 from blackbox_mcts.constraints.count import MAX_COUNT, Count, checked_unit
@@ -72,7 +71,7 @@ class Nth(Rule):
 
     def _part(self, candidate: Candidate) -> tuple[int, Candidate | None]:
         """A part is finished once the next has begun."""
-        spans = list(islice(UNITS[self.unit](candidate.text), self.n - 1, self.n + 1))
+        spans = self.enough.spans(candidate.text)[self.n - 1 : self.n + 1]
         if not spans:
             return 0, None
         (start, end), finished = spans[0], candidate.finished or len(spans) > 1

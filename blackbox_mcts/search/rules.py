@@ -17,7 +17,7 @@ from blackbox_mcts.result import FinishReason
 from blackbox_mcts.scorer import Candidate, Scorer, Violation, violation_from
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.text.opening import answer_start, thoughts_in
-from blackbox_mcts.text.sentences import end_of_sentences, whole_sentences
+from blackbox_mcts.text.sentences import SentenceLimit, whole_sentences
 from blackbox_mcts.text.stops import first_stop, without_half_a_stop
 
 _LONGEST_TAIL = 256
@@ -296,6 +296,10 @@ class Rules:
         return (text[: min(ends)], "stop") if ends else (text, None)
 
     def _end_of_sentences(self, text: str) -> int | None:
-        if self.max_sentences is None:
-            return None
-        return end_of_sentences(text, self.max_sentences, before="" if self.chat else self.prompt)
+        return self._sentence_limit.end_in(text) if self._sentence_limit else None
+
+    @functools.cached_property
+    def _sentence_limit(self) -> SentenceLimit | None:
+        return (
+            SentenceLimit(self.max_sentences, before="" if self.chat else self.prompt) if self.max_sentences else None
+        )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from blackbox_mcts.text.scanner import Scanner, Span
+
 _MARKS = re.compile(r"""[.!?…]+["'”’»)\]]*(?=\s)|[。！？]+[」』）]*""")
 _WORD_BEFORE = re.compile(r"[\w.]*$")
 _NEVER_LAST = re.compile(
@@ -12,13 +14,18 @@ _LAST_BEFORE_A_CAPITAL = re.compile(r"(?i:etc|inc|ltd|co|corp|[ap]\.m|al|no|fig|
 _NEXT = re.compile(r"[ \t]*([^ \t])")
 
 
-def end_of_sentences(text: str, count: int, *, before: str) -> int | None:
-    """The position after the mark that ends sentence number `count` of `text`, which follows `before`."""
-    context = before[-16:]
-    for number, end in enumerate(sentence_ends(context + text, len(context)), 1):
-        if number == count:
-            return end - len(context)
-    return None
+class SentenceLimit:
+    def __init__(self, count: int, *, before: str) -> None:
+        self._count, self._context = count, before[-16:]
+        self._ends = Scanner(self._scan)
+
+    def end_in(self, text: str) -> int | None:
+        """The position after the mark that ends sentence number `count` of `text`, which follows `before`."""
+        ends = self._ends.spans(self._context + text)
+        return ends[self._count - 1][1] - len(self._context) if len(ends) >= self._count else None
+
+    def _scan(self, text: str, start: int) -> Iterator[Span]:
+        return ((end, end) for end in sentence_ends(text, max(start, len(self._context))))
 
 
 def sentence_ends(text: str, start: int = 0) -> Iterator[int]:
