@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import tiny_models
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_adapters.local.kernels import has_fast_bfloat16
-from blackbox_adapters.local.prefix_cache import PrefixCache
+from blackbox_adapters.local.next_logits import NextLogits
+from blackbox_adapters.local.prefix_cache import Cursor
 from blackbox_mcts import MCTS, PPLMCTS, Candidate, InputError, ProviderError, Query, Sample, Sampling, Token, generate
 from real_servers import GPT2, SMOLLM2
 
@@ -44,10 +45,10 @@ async def assert_agrees_with(model, provider, prompts, tolerance=1e-3):
 @pytest.mark.parametrize(("name", "fixture"), [(GPT2, "gpt2"), (SMOLLM2, "smollm2")])
 async def test_cached_and_batched_values_equal_a_plain_pass(name, fixture, request):
     provider = request.getfixturevalue(fixture)
-    before = provider._model.cache.computed_tokens
+    before = provider._model.next_logits.computed_tokens
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     await assert_agrees_with(model, provider, ["Zebras graze", "Zebras graze on the open plain", "Quite"])
-    assert 6 < provider._model.cache.computed_tokens - before <= 12 + 6  # The prompts once, and a token a node.
+    assert 6 < provider._model.next_logits.computed_tokens - before <= 12 + 6  # The prompts once, and a token a node.
 
 
 async def test_bfloat16_is_closer_than_plain_bfloat16_where_logits_are_near_minus_100(gpt2):
@@ -63,25 +64,74 @@ async def test_bfloat16_is_closer_than_plain_bfloat16_where_logits_are_near_minu
     assert our_error < 0.8 * plain_error
 
 
+WINDOWED = {"sliding_window": 3, "use_sliding_window": True, "max_window_layers": 1, "head_dim": 8}
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize("by_name", [False, True])
 @pytest.mark.parametrize(
-    ("architecture", "settings"),
-    [("llama", {}), ("gpt_neox", {}), ("mistral", {"sliding_window": 5}), ("bloom", {}), ("mamba", {})],
+    ("architecture", "settings", "is_cached"),
+    [
+        ("llama", {"attention_bias": True}, True),
+        ("gpt_neox", {}, True),
+        *((name, WINDOWED, True) for name in ("mistral", "qwen2", "qwen3", "gemma3_text")),
+        ("bloom", {}, False),
+        ("mamba", {}, False),
+    ],
 )
-async def test_any_architecture(architecture, settings, device):
+async def test_any_architecture(architecture, settings, is_cached, by_name, device, tmp_path):
     model = tiny_models.causal(architecture, **settings)
-    provider = TransformersProvider(model, tokenizer=TOKENIZER, device=device)
+    model.save_pretrained(tmp_path)
+    provider = TransformersProvider(tmp_path if by_name else model, tokenizer=TOKENIZER, device=device, dtype="float32")
+    before = provider._model.next_logits.computed_tokens
     await assert_agrees_with(model, provider, ["The kettle", "The kettle is boiling, it is"])
+    assert (0 < provider._model.next_logits.computed_tokens - before < 20) is is_cached
 
 
 @given(st.lists(st.lists(st.lists(st.integers(3, 5), min_size=1, max_size=8), min_size=1, max_size=6), max_size=5))
 def test_a_small_cache_evicts_and_stays_exact(batches):
-    cache = PrefixCache(LLAMA, capacity=12)
+    next_logits = NextLogits(LLAMA, 12, is_ours=False)
     for batch in batches:
         with torch.inference_mode():
-            logprobs = cache.next_logits(list(map(tuple, batch))).log_softmax(-1)
+            logprobs = next_logits([(tuple(ids), Cursor()) for ids in batch]).log_softmax(-1)
         assert torch.allclose(logprobs, torch.stack([plain_logprobs(LLAMA, ids) for ids in batch]), atol=1e-3)
-        assert len(cache._by_age) <= 12
+        assert next_logits.cache.tokens <= 12 + 6 * 8  # What one batch needs at once is never refused.
+
+
+async def test_samples_that_outgrow_their_shared_block_stay_exact():
+    provider = TransformersProvider(LLAMA, tokenizer=TOKENIZER)
+    spans = await provider.sample(Query("a", top_k=0), Sampling(30, length=40, seed=0))
+    assert len(provider._model.next_logits.cache._blocks) > 1
+    for span in spans:
+        ids = [*TOKENIZER.encode("a"), *(step.token.id for step in span.steps)]
+        assert span.steps[-1].logprob == pytest.approx(float(plain_logprobs(LLAMA, ids[:-1])[ids[-1]]), abs=1e-3)
+
+
+async def test_a_text_longer_than_the_cache_is_computed_once():
+    provider = TransformersProvider(LLAMA, tokenizer=TOKENIZER, cache_tokens=16)
+    before = provider._model.next_logits.computed_tokens
+    for seed in range(2):
+        await provider.sample(Query(" is" * 100), Sampling(1, length=10, seed=seed))
+    assert 100 < provider._model.next_logits.computed_tokens - before <= 102 + 2 * 10
+
+
+async def test_a_torch_without_the_private_operators_gives_the_same_values(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    monkeypatch.setattr(torch.ops, "quantized", object())
+    monkeypatch.delattr(torch, "_weight_int8pack_mm")
+    LLAMA.save_pretrained(tmp_path)
+    for dtype in ("float32", "auto", "int8"):
+        provider = TransformersProvider(tmp_path, tokenizer=TOKENIZER, dtype=dtype, device="cpu")
+        await assert_agrees_with(LLAMA, provider, ["The kettle"], 0.5 if has_fast_bfloat16() else 1e-3)
+
+
+async def test_weights_in_8_bits_are_rough_and_have_their_own_identity(tmp_path):
+    LLAMA.save_pretrained(tmp_path)
+    rough, usual = (TransformersProvider(tmp_path, tokenizer=TOKENIZER, dtype=each) for each in ("int8", "auto"))
+    await assert_agrees_with(LLAMA, rough, ["The kettle", "a"], 0.5)
+    with pytest.raises(AssertionError):
+        await assert_agrees_with(LLAMA, rough, ["The kettle", "a"])
+    assert (await rough.capabilities(None)).identity != (await usual.capabilities(None)).identity
 
 
 async def test_a_prompt_longer_than_one_pass():
@@ -251,7 +301,7 @@ def with_room_for(model, tokens):
 
 async def test_running_out_of_memory_halves_the_batch():
     provider = TransformersProvider(tiny_models.causal(), tokenizer=TOKENIZER)
-    with_room_for(provider._model._model, 5)
+    with_room_for(provider._model.next_logits._decoder._model, 5)
     await assert_agrees_with(LLAMA, provider, list("abcdefghijkl"))
     with pytest.raises(ProviderError, match="out of memory for a single text"):
         await provider.next_tokens(Query("a rather long prompt"))
@@ -277,5 +327,5 @@ async def test_running_out_of_real_cuda_memory():
 async def test_closing_frees_the_keys_and_values():
     async with TransformersProvider(LLAMA, tokenizer=TOKENIZER) as provider:
         first = await provider.next_tokens(Query("The kettle"))
-    assert not provider._model.cache._store
+    assert provider._model.next_logits.cache.tokens == 0
     assert (await provider.next_tokens(Query("The kettle"))).logprobs == pytest.approx(first.logprobs, abs=1e-5)

@@ -1,8 +1,11 @@
-"""The task that the speed benchmarks share: turn a prompt positive in 20 tokens."""
+"""What the speed benchmarks share: a task, which is to turn a prompt positive in 20 tokens, and a file of figures."""
 
 import itertools
+import json
 import time
+from pathlib import Path
 
+RESULTS = Path(__file__).parents[1] / "results/speed.jsonl"
 TOKENS = 20
 
 # Of an ordinary length. Every other one leans the wrong way, since the search spends more on those.
@@ -30,3 +33,12 @@ def timed(run, *arguments, clock=time.perf_counter, **options):
     started = clock()
     run(*arguments, **options)
     return clock() - started
+
+
+def record(name, **figures):
+    """Print a row, and put it in place of the last one of its name."""
+    row = {"name": name} | {key: float(f"{own:.3g}") if isinstance(own, float) else own for key, own in figures.items()}
+    print(json.dumps(row), flush=True)
+    rows = map(json.loads, RESULTS.read_text().splitlines() if RESULTS.exists() else ())
+    kept = {each["name"]: each for each in (*rows, row)}
+    RESULTS.write_text("".join(json.dumps(each) + "\n" for each in kept.values()))

@@ -40,6 +40,20 @@ class FreeModel(LogitProvider):
         return Step(self.tokens[word], logprob=NEXT[before][word], top=self.tops[before])
 
 
+class Reciter(LogitProvider):
+    """Says these tokens, and ends."""
+
+    def __init__(self, tokens):
+        tops = [TopTokens.from_strings({token: 0.0}) for token in [*tokens, ""]]
+        self._steps = [Step(next(iter(top.logprobs)), logprob=0.0, top=top) for top in tops]
+
+    async def next_tokens(self, query):
+        return self._steps[len(query.tokens)].top
+
+    async def sample(self, query, how):
+        return [Span(tuple(self._steps[len(query.tokens) :][: how.length]))] * how.n
+
+
 class FreeScorer(Scorer):
     async def score(self, candidates):
         return [(1 + candidate.text[-24:].count("e")) / 8 % 1 for candidate in candidates]

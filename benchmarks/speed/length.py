@@ -1,34 +1,86 @@
-"""The engine's own time for 1,000 tokens, against 100, and under a pattern for 2,000 against 200.
+"""The engine's own time for 2,000 tokens against 200 under each constraint, and under 10,000 bans against one.
 
 python benchmarks/speed/length.py
 """
 
+import itertools
+import json
+import re
 import time
 
-from common import timed
-from free_parts import FreeModel, FreeScorer
+from common import record, timed
+from free_parts import WORDS, FreeModel, FreeScorer, Reciter
 
-from blackbox_mcts import MCTS, PPLMCTS, Regex, generate
+import blackbox_mcts as lib
+
+ROW = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"type": "integer"}}, "required": ["name"]}
+MANY = 2000
+
+
+def prose(tokens):
+    """Short sentences, in bullets and paragraphs."""
+    words = itertools.cycle(WORDS)
+    line = ["-", *[None] * 8, ".", " Then", *[None] * 7, ".", "\n\n"]
+    return [each or next(words) for each in itertools.islice(itertools.cycle(line), tokens - 2)] + [" the", " end"]
+
+
+def array(tokens):
+    rows = [{"name": word.strip(), "age": age} for age, word in enumerate(WORDS[: tokens // 12])]
+    return re.findall(r" ?\w+|\W", json.dumps(rows))[: tokens * 2]
+
+
+CASES = {
+    "none": (None, prose),
+    "Ban": (lib.Ban(["zeppelin"]), prose),
+    "Keywords": (lib.Keywords(["end"]), prose),
+    "Forbid": (lib.Forbid(r"\bzeppelins?\b"), prose),
+    "LetterCase": (lib.LetterCase("lower"), prose),
+    "Regex": (lib.Regex("[^§]+"), prose),
+    "StartsWith": (lib.StartsWith("-"), prose),
+    "EndsWith": (lib.EndsWith("the end"), prose),
+    **{
+        f"Count {unit}": (lib.Count(unit, at_least=1, at_most=MANY), prose)
+        for unit in ("words", "sentences", "lines", "paragraphs", "bullets")
+    },
+    "Count matches": (lib.Count(pattern="Then", at_most=MANY), prose),
+    "Nth": (lib.Nth("sentence", 2, lib.StartsWith("Then")), prose),
+    "per_sentence": (lib.per_sentence(lib.Ban(["zeppelin"])), prose),
+    "JsonSchema": (lib.JsonSchema({"type": "array", "items": ROW}), array),
+}
+
+
+def seconds(scorer, tokens, **options):
+    """The least of several, each on another text, since constraints remember some."""
+
+    def one(turn):
+        own = [token.replace(WORDS[0].strip(), "x" * turn) for token in tokens]
+        started = time.process_time()
+        result = lib.generate([{"role": "user", "content": "Go"}], Reciter(own), scorer, max_tokens=5000, **options)
+        assert result.satisfied and len(result.tokens) == len(tokens), result
+        return time.process_time() - started
+
+    return min(map(one, range(1, 9)))
 
 
 def main():
-    model, scorer = FreeModel(), FreeScorer()
+    def growth(scorer, text, **options):
+        short, long = text(200), text(2000)
+        return 10 * seconds(scorer, long, **options) / len(long) / (seconds(scorer, short, **options) / len(short))
 
-    def seconds(method, tokens, seeds):
-        options = {"method": method, "max_tokens": tokens, "clock": time.process_time}
-        return sum(timed(generate, "It", model, scorer, seed=seed, **options) for seed in range(seeds)) / seeds
+    ratios = {name: growth(*case) for name, case in CASES.items()}
+    record("2,000 tokens against 200", **ratios, max_sentences=growth(None, prose, max_sentences=MANY // 2))
+    phrases = [f"{first}{second} zeppelin" for first in WORDS[:500] for second in WORDS[1:21]]
+    record(
+        "10,000 phrases against one", ratio=seconds(lib.Ban(phrases), prose(500)) / seconds(CASES["Ban"][0], prose(500))
+    )
+    model = FreeModel()
 
-    for method in (MCTS(), PPLMCTS()):
-        short, long = seconds(method, 100, 3), seconds(method, 1000, 1)
-        print(f"{method.name}: {short:.2f} s and {long:.2f} s, {long / short:.1f} times")
+    def steered(method, tokens):
+        options = {"method": method, "max_tokens": tokens, "seed": 0, "clock": time.process_time}
+        return timed(lib.generate, "It", model, FreeScorer(), **options)
 
-    def under_a_pattern(tokens):
-        return min(
-            timed(generate, "It", model, Regex(r"[^§]+"), max_tokens=tokens, seed=0, clock=time.process_time)
-            for _ in range(3)
-        )
-
-    print(f"Regex: {under_a_pattern(2000) / under_a_pattern(200) / 10:.2f} times the time a token")
+    methods = lib.MCTS(), lib.PPLMCTS()
+    record("1,000 tokens against 100", **{each.name: steered(each, 1000) / steered(each, 100) for each in methods})
 
 
 if __name__ == "__main__":

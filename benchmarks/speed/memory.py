@@ -10,7 +10,7 @@ import tempfile
 
 import torch
 import transformers
-from common import TOKENS, prompts
+from common import TOKENS, prompts, record
 
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
@@ -38,7 +38,7 @@ def main():
         for seed, prompt in enumerate(prompts(500)):
             generate(f"{seed}. {prompt}", model, scorer, max_tokens=TOKENS, seed=seed)
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    print(f"{peaks[49]:.0f} MiB after 50, {peaks[-1]:.0f} MiB after 500: {peaks[-1] / peaks[49] - 1:+.1%}")
+    record("memory after 500 generations", mib_after_50=peaks[49], growth=peaks[-1] / peaks[49] - 1)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import asyncio
 from statistics import mean
 
 import transformers
-from common import prompts
+from common import prompts, record
 
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
@@ -29,14 +29,19 @@ async def main():
     candidates = list(map(Candidate, TEXTS))
     tops = await asyncio.gather(*(model.next_tokens(Query(text)) for text in TEXTS))
     scores = await scorer.score(candidates)
-    print("| dtype | log-probability, mean | largest | score, mean | largest |\n" + "|---" * 5 + "|")
-    for dtype in ("float32", "auto", "bfloat16"):
+    for dtype in ("float32", "auto", "bfloat16", "int8"):
         model, scorer = TransformersProvider(dtype=dtype), ClassifierScorer(label="positive", dtype=dtype)
         queries = (Query(text, include=top.logprobs) for text, top in zip(TEXTS, tops, strict=True))
         pairs = zip(await asyncio.gather(*map(model.next_tokens, queries)), tops, strict=True)
         values = [abs(own.logprobs[token] - value) for own, top in pairs for token, value in top.logprobs.items()]
         moved = [abs(own - score) for own, score in zip(await scorer.score(candidates), scores, strict=True)]
-        print(f"| {dtype} | {mean(values):.1g} | {max(values):.1g} | {mean(moved):.1g} | {max(moved):.1g} |")
+        record(
+            f"error of {dtype}",
+            logprob=mean(values),
+            largest_logprob=max(values),
+            score=mean(moved),
+            largest_score=max(moved),
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ python benchmarks/speed/server.py URL [PROMPTS]
 import sys
 from collections import Counter
 
-from common import TOKENS, prompts, timed
+from common import TOKENS, prompts, record, timed
 
 from blackbox_adapters import ClassifierScorer, RemoteProvider
 from blackbox_mcts import MCTS, Rerank, generate
@@ -21,7 +21,7 @@ def main():
                 taken = timed(generate, prompt, model, scorer, method=method, max_tokens=TOKENS, seed=seed)
                 seconds[method.name] += taken / count if seed else 0  # The first is a warm-up.
     ours, theirs = seconds["mcts"], seconds["rerank"]
-    print(f"rerank {theirs:.2f} s a text, mcts {ours:.2f} s: {ours / theirs:.2f} of the time")
+    record("sentiment through a server", rerank_seconds=theirs, ratio=ours / theirs)
 
 
 if __name__ == "__main__":

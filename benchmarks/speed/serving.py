@@ -15,6 +15,7 @@ from pathlib import Path
 
 import aiohttp
 from aiohttp import web
+from common import record
 
 STREAMS = 200
 TOKENS = 100
@@ -71,7 +72,7 @@ async def many_at_once(session):
             results = await asyncio.gather(*(stream(session, url, f"w{number}") for number in range(STREAMS)))
         whole = sum(text == f" w{number}" * TOKENS for number, (text, _, _) in enumerate(results))
         slowest = max(seconds for _, _, seconds in results)
-        print(f"{flags}: {whole} of {STREAMS} whole; the slowest took {slowest / alone:.2f} times {alone:.2f} s")
+        record(" ".join([f"{STREAMS} streams through serve", *flags]), whole=whole, slowest=slowest / alone)
     await runner.cleanup()
 
 
@@ -91,7 +92,7 @@ async def beside_the_server(session, data, upstream):
                 totals[name] = [a + b for a, b in zip(totals[name], (len(text), first, whole), strict=True)]
     (size, _, direct), (our_size, first, ours) = totals.values()
     pace = ours / our_size / (direct / size)
-    print(f"The first text at {first / ours:.2f} of the whole, and {pace:.2f} times the time a character.")
+    record("stories through serve", first_text=first / ours, time_a_character=pace)
 
 
 async def main():

@@ -10,7 +10,7 @@ import socket
 import time
 
 from aiohttp import web
-from common import TOKENS
+from common import TOKENS, record
 from free_parts import NEXT, WORDS, FreeScorer, walk
 
 from blackbox_adapters import RemoteProvider
@@ -57,7 +57,7 @@ async def compare(url):
     async with RemoteProvider(url, api="openai", model="words") as model:
         await agenerate(WORDS[0], model, max_tokens=4)  # A warm-up.
         one, many = await texts_a_second(model, 1), await texts_a_second(model, AT_ONCE)
-    print(f"{one:.2f} texts a second alone, {many:.2f} with {AT_ONCE} at once: {many / one:.1f} times")
+    record(f"{AT_ONCE} at once", texts_a_second_alone=one, times=many / one)
 
 
 def main():

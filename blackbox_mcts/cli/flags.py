@@ -72,7 +72,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
     _endpoint(group, required=False)
     add = group.add_argument
     add("--device", help="for local models and classifiers: cuda, mps or cpu (default: the best there is)")
-    add("--dtype", choices=("auto", "float32", "bfloat16", "float16"), default="auto", help="their precision")
+    add("--dtype", choices=("auto", "float32", "bfloat16", "float16", "int8"), default="auto", help="their precision")
     add("--chat", action="store_true", help="send the prompt as a user's message")
     add("--system", metavar="TEXT", help="a system message; implies --chat")
 

@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -20,11 +20,13 @@ class Batcher(Generic[Item, Answer]):
     `run` may give an exception in place of an answer, which then goes to that caller alone.
     """
 
-    def __init__(self, run: Callable[[list[Item]], Sequence[Answer]], *, size: int) -> None:
+    def __init__(
+        self, run: Callable[[list[Item]], Sequence[Answer]], *, size: int, thread: Executor | None = None
+    ) -> None:
         self._run = run
         self._size = size
         self._tickets = itertools.count()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="blackbox-mcts-model")
+        self._thread = thread or ThreadPoolExecutor(1, thread_name_prefix="blackbox-mcts-model")
         self._queues: dict[asyncio.AbstractEventLoop, list[tuple[int, int, Item, asyncio.Future[Answer]]]] = {}
         self._draining: set[asyncio.Task[None]] = set()  # The loop itself keeps only weak references.
 

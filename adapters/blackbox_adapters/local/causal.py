@@ -1,29 +1,27 @@
 """A causal model's step: a batch of prefixes in, top lists and sampled tokens out."""
 
-import logging
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 import torch
 
-from blackbox_adapters.local.loading import running
-from blackbox_adapters.local.prefix_cache import Ids, PrefixCache
+from blackbox_adapters.local.next_logits import NextLogits
+from blackbox_adapters.local.prefix_cache import Cursor, Ids
 from blackbox_adapters.local.vocabulary import Vocabulary
 from blackbox_mcts.provider import Sampling, Step, TopTokens, draw
 
 _MASKED_AMONG = 4096  # The likeliest tokens. The check of the text catches what a mask lets through.
 _LEGAL_TOKENS = 128
 
-log = logging.getLogger("blackbox_mcts")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
     ids: Ids
+    cursor: Cursor = field(default_factory=Cursor)
     top_k: int
     include: Sequence[int] = ()
     temperature: float = 1.0
@@ -32,18 +30,14 @@ class Question:
 
 
 class CausalModel:
-    def __init__(self, model: Any, vocabulary: Vocabulary, cache_tokens: int) -> None:
+    def __init__(self, model: Any, vocabulary: Vocabulary, cache_tokens: int | None, *, is_ours: bool) -> None:
         self._model = model
         self._vocabulary = vocabulary
-        self.cache = PrefixCache(model, cache_tokens)
-        config = model.config.get_text_config()
-        windows = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))
-        # Our mask knows nothing of a local window, so it is right only for sequences that fit in one.
-        self._longest_cached = min([cache_tokens, *filter(None, windows)]) if self._cache_is_exact() else 0
+        self.next_logits = NextLogits(model, cache_tokens, is_ours=is_ours)
 
     def answer(self, questions: list[Question]) -> list[Step]:
-        with running(self._model):
-            logits = self._next_logits([question.ids for question in questions]).float()
+        with torch.inference_mode():
+            logits = self.next_logits([(each.ids, each.cursor) for each in questions]).float()
             logprobs = logits.log_softmax(-1)
             tops = self._top_lists(questions, logprobs, (logits.amax(-1) - logprobs.amax(-1)).tolist())
             chosen = list(map(self._masked, questions, _choose(questions, logprobs), logprobs))
@@ -63,31 +57,6 @@ class CausalModel:
         legal = list(islice(filter(is_legal, likeliest), _LEGAL_TOKENS))
         how, rng = question.draw
         return legal[draw(logprobs[legal].tolist(), rng, how.temperature, how.top_p)] if legal else id
-
-    def _next_logits(self, sequences: list[Ids]) -> torch.Tensor:
-        if all(len(ids) <= self._longest_cached for ids in sequences):
-            return self.cache.next_logits(sequences)
-        logits = {ids: self._plain_logits(ids) for ids in dict.fromkeys(sequences)}
-        return torch.stack([logits[ids] for ids in sequences])
-
-    def _plain_logits(self, ids: Ids) -> torch.Tensor:
-        logits: torch.Tensor = self._model(torch.tensor([ids], device=self._model.device), use_cache=False).logits
-        return logits[0, -1].clone()
-
-    def _cache_is_exact(self) -> bool:
-        """Some architectures (recurrent, ALiBi) cannot take our mask, so compare with a plain pass once."""
-        sequences = [(5, 6, 7), (5, 8, 9), (5, 6, 10, 11)]
-        if not self._model.is_backend_compatible():
-            return False
-        try:
-            with running(self._model):
-                self.cache.next_logits(sequences[:1])
-                cached = self.cache.next_logits(sequences[1:])[-1].float().softmax(-1)
-                plain = self._plain_logits(sequences[-1]).float().softmax(-1)
-        except Exception:
-            log.debug("This model cannot share keys and values between prefixes.", exc_info=True)
-            return False
-        return bool((cached - plain).abs().sum() < (1e-3 if self._model.dtype == torch.float32 else 0.2))
 
     def _top_lists(
         self, questions: list[Question], logprobs: torch.Tensor, offsets: list[float]

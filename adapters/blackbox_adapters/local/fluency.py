@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from blackbox_adapters.local.loading import context_of, load_for_inference, running
+from blackbox_adapters.local.loading import context_of, load_for_inference, thread_for
 
 
 class Fluency:
@@ -14,12 +14,15 @@ class Fluency:
 
     def loss(self, prompt: str, continuation: str) -> float | None:
         """Nats for each token that holds part of the continuation. None if there is none."""
+        return thread_for(self._model).submit(self._loss, prompt, continuation).result()
+
+    def _loss(self, prompt: str, continuation: str) -> float | None:
         encoded = self._tokenizer(prompt + continuation, return_offsets_mapping=True, verbose=False)
         ids = encoded["input_ids"][-(context_of(self._model) or 4096) :]
         count = min(sum(end > len(prompt) for _, end in encoded["offset_mapping"]), len(ids) - 1)
         if count < 1:
             return None
         tensor = torch.tensor([ids], device=self._model.device)
-        with running(self._model):
+        with torch.inference_mode():
             logits = self._model(tensor, logits_to_keep=count + 1).logits[0, -count - 1 : -1]
             return float(torch.nn.functional.cross_entropy(logits.float(), tensor[0, -count:]))

@@ -1,14 +1,14 @@
 """Loads a transformers model onto the right device, and runs it there."""
 
-import contextlib
 import hashlib
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 import torch
 import transformers
 
+from blackbox_adapters.local.decoders import is_like_llama
 from blackbox_adapters.local.kernels import has_fast_bfloat16, speed_up
 from blackbox_mcts.errors import InputError, ProviderError, describe, require_choice
 
@@ -17,18 +17,21 @@ Answer = TypeVar("Answer")
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
-# Two models that each use every core are slower side by side than in turn.
-_cpu_turn = threading.Lock()
+# Two models that each use every core are slower side by side than in turn. Each thread that runs one also gets its
+# own OpenMP team, and with more members than cores they sleep between operators, which doubles a small model's time.
+_cpu_thread = ThreadPoolExecutor(1, thread_name_prefix="blackbox-mcts-cpu")
 
 
 def load_for_inference(
     auto_class: Any, model: Any, tokenizer: Any, *, device: str | None, dtype: str
 ) -> tuple[Any, Any]:
     """`load`, in the quickest form that `dtype` allows. A model that the caller built is left as it is."""
+    require_choice("dtype", dtype, (*DTYPES, "int8"))
     if isinstance(model, torch.nn.Module):
         return load(auto_class, model, tokenizer, device=device, dtype=dtype)
     loaded, tokenizer = load(auto_class, model, tokenizer, device=device, dtype=_choose_dtype(dtype, device))
-    speed_up(loaded, may_round=dtype == "auto")
+    spare = loaded.model.layers.modules() if is_like_llama(loaded) else ()
+    thread_for(loaded).submit(speed_up, loaded, dtype, spare=spare).result()
     return loaded, tokenizer
 
 
@@ -61,10 +64,8 @@ def load(
     return loaded.to(chosen).eval(), tokenizer
 
 
-@contextlib.contextmanager
-def running(model: Any) -> Iterator[None]:
-    with torch.inference_mode(), _cpu_turn if model.device.type == "cpu" else contextlib.nullcontext():
-        yield
+def thread_for(model: Any) -> Executor:
+    return _cpu_thread if model.device.type == "cpu" else ThreadPoolExecutor(1, thread_name_prefix="blackbox-mcts-gpu")
 
 
 def mixed_precision(model: Any) -> torch.autocast:
@@ -100,7 +101,7 @@ def context_of(model: Any) -> int | None:
 
 
 def _choose_dtype(name: str, device: str | None) -> str:
-    if name != "auto":
+    if name not in ("auto", "int8"):
         return name
     kind = _choose_device(device).type
     if kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
@@ -122,5 +123,5 @@ def _choose_device(name: str | None) -> torch.device:
 def identity_of(name: str, model: Any) -> str:
     """Weights can change under one name, so a sample of them is part of it."""
     sample = [parameter.detach().flatten()[:64].float().tolist() for parameter in model.parameters()]
-    precision = f"{model.dtype}{' rounded' if model.rounds_weights else ''}"
+    precision = f"{model.dtype} {model.packing}" if model.packing in ("rounded", "int8") else model.dtype
     return f"transformers {name} {precision} {hashlib.sha256(repr(sample).encode()).hexdigest()[:16]}"

@@ -1,150 +1,149 @@
-"""Keys and values stored once for each token of a trie, so that a new node costs one token of compute.
+"""Keys and values that prefixes share, so that a new node costs one token of compute.
 
-A batch is one flat sequence of the tokens that are new. A mask lets each attend to its own ancestors alone, so there
-is no padding, and a shared prompt is neither copied for each row nor computed twice.
+A block holds one prompt and what branches from it, in the order that it was computed. Attention reads a block where it
+lies, and a mask hides the other branches. A text that would have too much to hide moves to a block of its own.
 """
 
-from __future__ import annotations
-
+from array import array
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
 import torch
-from transformers import DynamicCache
 
 Ids = tuple[int, ...]
 
-# Attention costs new tokens times attended tokens, so unrelated prefixes do not belong in one huge pass.
-_UNRELATED_PER_PASS = 768
-_NEW_PER_PASS = 512
+_HIDDEN_ANYWAY = 512  # Tokens of other branches. Beyond these, a text may hide twice its own length.
+_IDLE_BLOCKS = 32  # Enough for a batch's rows between two requests, and few enough that memory soon stops growing.
+_SPARE_ROOM = 64  # Tokens.
 
 
-@dataclass(eq=False, slots=True)
-class _Node:
-    token: int
-    slot: int
-    position: int
-    parent: _Node | None
-    children: dict[int, _Node] = field(default_factory=dict)
+class Block:
+    def __init__(self) -> None:
+        self.size = 0
+        self.computed = 0  # The slots from here on are promised to the pass under way.
+        self.slot_after: dict[tuple[int, int], int] = {}  # By the slot before, and the token.
+        self.layers: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # Each is [1, heads, slots, width].
+
+    def find(self, ids: Ids) -> "array[int]":
+        """The slots of the longest start of `ids` that it holds."""
+        slots, slot = array("q"), -1
+        for token in ids:
+            if (slot := self.slot_after.get((slot, token), -1)) < 0:
+                break
+            slots.append(slot)
+        return slots
+
+    def extend(self, slots: "array[int]", ids: Ids) -> int:
+        """Give the rest of `ids` their slots. Returns how many of all its tokens had one already."""
+        known = len(slots)
+        for token in ids[len(slots) :]:
+            slots.append(slot := self.slot_after.setdefault((slots[-1] if slots else -1, token), self.size))
+            known += slot < self.size
+            self.size += slot == self.size
+        return known
+
+    def copy_of(self, slots: "array[int]", ids: Ids) -> tuple["Block", "array[int]"]:
+        """A new block with one text alone."""
+        kept, block, own = [slot for slot in slots if slot < self.computed], Block(), array("q")
+        block.extend(own, ids[: len(kept)])
+        block.computed = len(kept)
+        index = torch.tensor(kept)
+        for layer, (keys, values) in self.layers.items() if kept else ():
+            index = index.to(keys.device)
+            block.layers[layer] = keys.index_select(2, index), values.index_select(2, index)
+        return block, own
+
+    def with_room(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """A layer's store for states like these."""
+        old = self.layers.get(layer) or (keys[:, :, :0], values[:, :, :0])
+        if old[0].shape[2] < self.size:
+            room = self.size + max(_SPARE_ROOM, self.size // 4)
+            keys, values = (each.new_empty(1, each.shape[1], room, each.shape[3]) for each in old)
+            keys[:, :, : old[0].shape[2]], values[:, :, : old[0].shape[2]] = old
+            self.layers[layer] = keys, values
+        return self.layers[layer]
+
+
+@dataclass(eq=False)
+class Cursor:
+    """Where a growing text was last, so that its next step need not look for it."""
+
+    block: Block | None = None
+    slots: "array[int]" = field(default_factory=lambda: array("q"))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The positions `start` to `stop` of a text, which are to be computed."""
+
+    block: Block
+    ids: Ids
+    slots: "array[int]"
+    start: int
+    stop: int
+
+    @property
+    def end(self) -> tuple[Block, int]:
+        """The same for stretches that give the same logits."""
+        return self.block, self.slots[self.stop - 1]
 
 
 class PrefixCache:
-    """Holds at most `capacity` tokens, and forgets the ones unused for longest."""
+    """Past `capacity` tokens it forgets the blocks unused for longest, and then lets texts wait. One always goes on."""
 
-    def __init__(self, model: Any, capacity: int) -> None:
+    def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.computed_tokens = 0
-        self._model = model
-        self.clear()
+        self._blocks: OrderedDict[Block, None] = OrderedDict()
+
+    @property
+    def tokens(self) -> int:
+        return sum(block.size for block in self._blocks)
+
+    @property
+    def bytes_of_a_token(self) -> int:
+        layers = next(iter(self._blocks), Block()).layers.values()
+        return sum(each.nbytes // each.shape[2] for pair in layers for each in pair)
 
     def clear(self) -> None:
-        self._root = _Node(token=-1, slot=-1, position=-1, parent=None)
-        self._by_age: OrderedDict[_Node, None] = OrderedDict()  # A node is always older than its parent.
-        self._store: dict[tuple[int, int], torch.Tensor] = {}
+        while self._blocks:
+            self._forget_oldest()
 
-    def next_logits(self, sequences: Sequence[Ids]) -> torch.Tensor:
-        """A row of logits for each sequence. None may be longer than `capacity`."""
-        try:
-            return torch.cat(list(self._passes(sequences)))
-        except BaseException:
-            self.clear()  # The trie now names keys that were never written.
-            raise
-
-    def _passes(self, sequences: Sequence[Ids]) -> Iterator[torch.Tensor]:
-        columns: dict[_Node, int] = {}  # The nodes that this pass attends to.
-        rows: dict[_Node, list[int]] = {}  # The nodes that it computes, each with the columns of its whole path.
-        ends: list[_Node] = []
-        for ids in sequences:
-            if ends and (len(columns) - len(ids) > _UNRELATED_PER_PASS or len(columns) + len(ids) > self.capacity):
-                yield self._forward(columns, rows, ends)
-                columns, rows, ends = {}, {}, []
-            path, known = self._insert(ids)
-            path_columns = [columns.setdefault(node, len(columns)) for node in path]
-            for node in path[min(known, len(path) - 1) :]:  # Logits are not stored, so the last is always computed.
-                if len(rows) >= _NEW_PER_PASS:
-                    yield self._forward(columns, rows, ends)
-                    rows, ends = {}, []
-                rows[node] = path_columns
-            ends.append(path[-1])
-        yield self._forward(columns, rows, ends)
-
-    def _insert(self, ids: Ids) -> tuple[list[_Node], int]:
-        """The nodes of `ids`, and how many of them were there already."""
-        path, node = [], self._root
-        for token in ids:
-            if token not in node.children:
+    def place(self, texts: Sequence[tuple[Ids, Cursor]]) -> list[Stretch]:
+        """For the first of `texts`, as many as there is room for. Logits are not kept, so no stretch is empty."""
+        stretches: list[Stretch] = []
+        in_use: set[Block] = set()
+        for ids, cursor in texts:
+            block, slots = self._nearest(ids, cursor)
+            stays = _may_stay(block, len(slots), len(ids))
+            needed = len(ids) + (block.size - len(slots)) * stays
+            if (
+                in_use
+                and not (stays and block in in_use)
+                and sum(each.size for each in in_use) + needed > self.capacity
+            ):
                 break
-            node = node.children[token]
-            path.append(node)
-        known = len(path)
-        self._touch(path)
-        for token in ids[known:]:
-            child = _Node(token=token, slot=self._free_slot(), position=len(path), parent=node)
-            node.children[token] = child
-            node = child
-            self._by_age[child] = None
-            path.append(child)
-        self._touch(path)
-        return path, known
+            block, slots = (block, slots) if stays else block.copy_of(slots, ids)
+            stretches.append(Stretch(block, ids, slots, min(block.extend(slots, ids), len(ids) - 1), len(ids)))
+            cursor.block, cursor.slots = block, slots
+            in_use.add(block)
+            self._blocks[block] = None
+            self._blocks.move_to_end(block)
+        while (idle := len(self._blocks) - len(in_use)) and (idle > _IDLE_BLOCKS or self.tokens > self.capacity):
+            self._forget_oldest()
+        return stretches
 
-    def _touch(self, path: list[_Node]) -> None:
-        for node in reversed(path):
-            self._by_age.move_to_end(node)
+    def _nearest(self, ids: Ids, cursor: Cursor) -> tuple[Block, "array[int]"]:
+        if cursor.block is not None and cursor.block in self._blocks:
+            return cursor.block, cursor.slots
+        found = ((block, block.find(ids)) for block in self._blocks)
+        return max(found, key=lambda pair: (len(pair[1]), -pair[0].size), default=(Block(), array("q")))
 
-    def _free_slot(self) -> int:
-        if len(self._by_age) < self.capacity:
-            return len(self._by_age)
-        oldest, _ = self._by_age.popitem(last=False)
-        assert oldest.parent
-        del oldest.parent.children[oldest.token]
-        return oldest.slot
-
-    def _forward(self, columns: dict[_Node, int], rows: dict[_Node, list[int]], ends: list[_Node]) -> torch.Tensor:
-        device, dtype = self._model.device, self._model.dtype
-        hidden = np.ones((len(rows), len(columns)), dtype=bool)
-        for row, (node, path_columns) in enumerate(rows.items()):
-            hidden[row, path_columns[: node.position + 1]] = False
-        mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(torch.from_numpy(hidden), torch.finfo(dtype).min)
-        row_of = {node: row for row, node in enumerate(rows)}
-        wanted = {node: index for index, node in enumerate(dict.fromkeys(ends))}
-
-        def tensor(values: list[int]) -> torch.Tensor:
-            return torch.tensor(values, dtype=torch.long, device=device)
-
-        written, read = tensor([node.slot for node in rows]), tensor([node.slot for node in columns])
-        logits: torch.Tensor = self._model(
-            input_ids=tensor([node.token for node in rows])[None],
-            position_ids=tensor([node.position for node in rows])[None],
-            attention_mask=mask.to(device)[None, None],
-            cache=_Slots(self._store, self.capacity, written, read),
-            use_cache=True,
-            logits_to_keep=tensor([row_of[node] for node in wanted] or [0]),
-        ).logits[0]
-        self.computed_tokens += len(rows)
-        return logits[tensor([wanted[node] for node in ends])]
+    def _forget_oldest(self) -> None:
+        block, _ = self._blocks.popitem(last=False)
+        block.layers.clear()  # A cursor may outlive it.
 
 
-class _Slots(DynamicCache):
-    """What the model takes for its cache in one pass: it writes the new slots and reads the attended ones."""
-
-    def __init__(
-        self, store: dict[tuple[int, int], torch.Tensor], capacity: int, written: torch.Tensor, read: torch.Tensor
-    ) -> None:
-        super().__init__()
-        self._store, self._capacity, self._written, self._read = store, capacity, written, read
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, layer_idx: int, *args: Any, **kwargs: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._exchange((layer_idx, 0), key_states), self._exchange((layer_idx, 1), value_states)
-
-    def _exchange(self, place: tuple[int, int], states: torch.Tensor) -> torch.Tensor:
-        by_token = states[0].transpose(0, 1)
-        if place not in self._store:
-            # Zeros, because a long prompt's later slots are read, though masked, before they are written.
-            self._store[place] = by_token.new_zeros((self._capacity, *by_token.shape[1:]))
-        self._store[place][self._written] = by_token
-        return self._store[place].index_select(0, self._read).transpose(0, 1)[None]
+def _may_stay(block: Block, known: int, length: int) -> bool:
+    hidden = block.size - known
+    return not hidden or (2 * known >= length and hidden <= _HIDDEN_ANYWAY + 2 * known)

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -26,9 +27,10 @@ class TransformersProvider(LogitProvider):
     Args:
         model: A name on huggingface.co, a folder, or a loaded model together with `tokenizer`.
         device: Such as "cuda:1", "mps" or "cpu". By default, an accelerator if there is one.
-        dtype: "auto" is 16 bits, in the form that is quickest on the device. "float32" is exact.
+        dtype: "auto" is 16 bits, in the form that is quickest on the device. "float32" is exact, and "int8" rough.
         top_k: The size of a top list.
-        cache_tokens: The memory bound: keys and values are kept for this many tokens.
+        cache_tokens: Keys and values are kept for this many tokens, or for one text that is longer. By default, as
+            many as a quarter of the free memory holds.
     """
 
     def __init__(
@@ -39,10 +41,10 @@ class TransformersProvider(LogitProvider):
         device: str | None = None,
         dtype: str = "auto",
         top_k: int = 50,
-        cache_tokens: int = 8192,
+        cache_tokens: int | None = None,
     ) -> None:
         require_count("top_k", top_k)
-        require_count("cache_tokens", cache_tokens, least=16, most=10**8)
+        require_count("cache_tokens", 16 if cache_tokens is None else cache_tokens, least=16, most=10**8)
         import transformers
 
         from blackbox_adapters.local import causal, loading, vocabulary
@@ -51,16 +53,17 @@ class TransformersProvider(LogitProvider):
             transformers.AutoModelForCausalLM, model, tokenizer, device=device, dtype=dtype
         )
         named = loaded is not model
-        self._vocabulary = vocabulary.Vocabulary(tokenizer, loaded)
-        self._model = causal.CausalModel(loaded, self._vocabulary, cache_tokens)
-        self._question = causal.Question
-        self._batcher = Batcher(loading.Halving(self._model.answer, _BATCH), size=_BATCH)
         self._capabilities = Capabilities(
             top_k=top_k,
             context=loading.context_of(loaded),
             may_think=THINK in str(tokenizer.chat_template),
             identity=loading.identity_of(str(model), loaded) if named else None,
         )
+        self._vocabulary = vocabulary.Vocabulary(tokenizer, loaded)
+        thread = loading.thread_for(loaded)
+        self._model = thread.submit(causal.CausalModel, loaded, self._vocabulary, cache_tokens, is_ours=named).result()
+        self._question = causal.Question
+        self._batcher = Batcher(loading.Halving(self._model.answer, _BATCH), size=_BATCH, thread=thread)
 
     async def next_tokens(self, query: Query, /) -> TopTokens:
         include = [token.id for token in query.include if token.id is not None]
@@ -92,20 +95,20 @@ class TransformersProvider(LogitProvider):
 
     async def aclose(self) -> None:
         """Frees the keys and values. The provider stays usable."""
-        await self._batcher.between_batches(self._model.cache.clear)
+        await self._batcher.between_batches(self._model.next_logits.cache.clear)
 
     async def _steps(self, query: Query, how: Sampling, row: int, ticket: int) -> AsyncGenerator[Step, None]:
-        ids, draw = self._ids(query), (how, random.Random(derive_seed(how.seed, row)))
-        avoid = frozenset(query.hints.avoid)
+        draw = how, random.Random(derive_seed(how.seed, row))
+        question = self._question(
+            ids=self._ids(query), top_k=query.top_k, draw=draw, avoid=frozenset(query.hints.avoid)
+        )
         for _ in range(how.length):
-            step = await self._batcher.submit(
-                self._question(ids=ids, top_k=query.top_k, draw=draw, avoid=avoid), ticket
-            )
+            step = await self._batcher.submit(question, ticket)
             assert step.token.id is not None
             yield step
             if step.token.eos:
                 return
-            ids += (step.token.id,)
+            question = replace(question, ids=(*question.ids, step.token.id))
 
     def _ids(self, query: Query) -> tuple[int, ...]:
         tokens = list(query.prompt_tokens or self._vocabulary.encode_prompt(query.prompt))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from blackbox_adapters.local.loading import Halving, context_of, load_for_inference, running
+from blackbox_adapters.local.loading import Halving, context_of, load_for_inference, thread_for
 from blackbox_mcts.errors import InputError, require_count
 from blackbox_mcts.runtime.batching import Batcher
 from blackbox_mcts.runtime.tasks import gather
@@ -35,7 +35,7 @@ class TextModel:
         limit = self._tokenizer.model_max_length
         context = context_of(self._model)
         self._limit = limit if context and limit <= context else min(limit, (context or 4096) - 2)
-        self._batcher = Batcher(Halving(self._run_or_recall, _BATCH), size=_BATCH)
+        self._batcher = Batcher(Halving(self._run_or_recall, _BATCH), size=_BATCH, thread=thread_for(self._model))
         self._remembered: dict[Reading, list[float]] = {}
         config = self._model.config
         self.name = config.name_or_path or type(self._model).__name__
@@ -78,7 +78,7 @@ class TextModel:
             rows = [row for row in waiting[:size] if len(encoded[row]["input_ids"]) >= shortest]
             waiting = waiting[len(rows) :]
             batch = self._tokenizer.pad([encoded[row] for row in rows], padding=len(rows) > 1, return_tensors="pt")
-            with running(self._model):
+            with torch.inference_mode():
                 output = self._forward(batch.to(self._model.device))
             logits.update(zip(rows, output.float().tolist(), strict=True))
         return [logits[row] for row in range(len(readings))]
