@@ -12,6 +12,7 @@ from blackbox_adapters.local.passes import Pass
 
 _ATTENTION = "blackbox_mcts"
 _LIKE_LLAMA = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+_FEW_ROWS = 6
 
 
 class Decoder(Protocol):
@@ -57,6 +58,7 @@ class LlamaDecoder:
     def __init__(self, model: Any) -> None:
         self._base, self._head = model.model, model.get_output_embeddings()
         self._layers = [_LlamaLayer(layer, model) for layer in model.model.layers]
+        self._dtype, self._dtype_of_few = model.dtype, torch.float32 if model.may_pack_twice else model.dtype
 
     def drop_originals(self) -> None:
         """The kernels hold what they need. After this, the model's own layers cannot run."""
@@ -65,12 +67,13 @@ class LlamaDecoder:
 
     def __call__(self, flat: Pass, /) -> torch.Tensor:
         states = self._base.embed_tokens(flat.tokens)
+        states = states.to(self._dtype_of_few) if states.shape[1] <= _FEW_ROWS else states
         cos, sin = self._base.rotary_emb(states, flat.positions)
         sin[..., : sin.shape[-1] // 2].neg_()  # Then a roll does for the rotation of halves.
         for layer in self._layers:
             states = layer.attend(states, cos, sin, flat)
             states = layer.feed(states[:, flat.last_rows] if layer is self._layers[-1] else states)
-        logits: torch.Tensor = self._head(self._base.norm(states))[0]
+        logits: torch.Tensor = self._head(self._base.norm(states).to(self._dtype))[0]
         return logits
 
 
@@ -83,7 +86,8 @@ class _LlamaLayer:
             (mlp.gate_proj, mlp.up_proj),
             (mlp.down_proj,),
         )
-        self._project, self._mix, self._widen, self._narrow = kernels_for(map(_joined, groups), model.packing)
+        packing, self._stored = "twice" if model.may_pack_twice else model.packing, model.dtype
+        self._project, self._mix, self._widen, self._narrow = kernels_for(map(_joined, groups), packing)
         self._norms = _rms_norm(layer.input_layernorm), _rms_norm(layer.post_attention_layernorm)
         self._head_norms = (attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else None
         self._activate = mlp.act_fn.forward
@@ -99,9 +103,10 @@ class _LlamaLayer:
         )
         if self._head_norms:
             turned = torch.cat([self._head_norms[0](turned[:, :own]), self._head_norms[1](turned[:, own:])], 1)
-        queries, keys = (turned * cos).addcmul_(turned.roll(self._width // 2, -1), sin).split_with_sizes(self._heads, 1)
-        attended = flat.attend(self._index, queries, keys, values, self._scale, self._window)
-        return self._mix(attended.transpose(1, 2).reshape(1, count, -1)).add_(states)
+        turned = (turned * cos).addcmul_(turned.roll(self._width // 2, -1), sin).to(self._stored)
+        queries, keys = turned.split_with_sizes(self._heads, 1)
+        attended = flat.attend(self._index, queries, keys, values.to(self._stored), self._scale, self._window)
+        return self._mix(attended.transpose(1, 2).reshape(1, count, -1).to(states.dtype)).add_(states)
 
     def feed(self, states: torch.Tensor) -> torch.Tensor:
         gate, up = self._widen(self._norms[1](states)).chunk(2, -1)
@@ -111,10 +116,14 @@ class _LlamaLayer:
 def _rms_norm(layer: Any) -> Kernel:
     """On a CPU, torch's own is a dozen calls."""
     weight, size = layer.weight.detach(), len(layer.weight)
-    if weight.device.type != "cpu" or weight.dtype != torch.float32:
-        return lambda states: rms_norm(states, (size,), weight, layer.variance_epsilon)
-    scaled, least = weight * size**0.5, weight.new_tensor(size * layer.variance_epsilon).sqrt()
-    return lambda states: (states * scaled).div_(torch.linalg.vector_norm(states, 2, -1, True).hypot_(least))
+    scaled, least = weight.float() * size**0.5, torch.tensor(size * layer.variance_epsilon).sqrt()
+
+    def norm(states: torch.Tensor) -> torch.Tensor:
+        if states.dtype is torch.float32 and states.is_cpu:
+            return (states * scaled).div_(torch.linalg.vector_norm(states, 2, -1, True).hypot_(least))
+        return rms_norm(states, (size,), weight, layer.variance_epsilon)
+
+    return norm
 
 
 @torch.no_grad()

@@ -38,6 +38,7 @@ def speed_up(model: Any, dtype: str, *, spare: Iterable[torch.nn.Module] = ()) -
     packs = on_x86 and model.get_memory_footprint() <= _LARGEST_PACKED
     rounds = packs and dtype == "auto" and model.dtype == torch.float32
     model.packing = "int8" if dtype == "int8" else "rounded" if rounds else "exact" if packs else None
+    model.may_pack_twice = dtype == "auto" and model.packing == "exact"
     if isinstance(head := model.get_output_embeddings(), torch.nn.Linear) and (
         model.packing in ("int8", "rounded") or model.dtype.itemsize == 2
     ):
@@ -69,7 +70,8 @@ def _kernel(layer: Weights, *, packing: str | None) -> Kernel:
             return kernel
         except (AttributeError, RuntimeError, TypeError):
             log.debug("A layer's weights stay as they are.", exc_info=True)
-    return partial(torch.nn.functional.linear, weight=weight, bias=bias)
+    plain = partial(torch.nn.functional.linear, weight=weight, bias=bias)
+    return (lambda states: plain(states.to(weight.dtype)).to(states.dtype)) if packing == "twice" else plain
 
 
 def _exact(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
@@ -96,7 +98,13 @@ def _int8(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
     return linear
 
 
-_PACKERS = {"exact": _exact, "rounded": _rounded, "int8": _int8}
+def _twice(weight: torch.Tensor, bias: torch.Tensor | None) -> Kernel:
+    """The states' type chooses. bfloat16 is the quicker for many rows, and float16 weights are for a few."""
+    many, few = _exact(weight, bias), _rounded(weight.float(), None if bias is None else bias.float())
+    return lambda states: few(states) if states.dtype is torch.float32 else many(states)
+
+
+_PACKERS = {"exact": _exact, "rounded": _rounded, "int8": _int8, "twice": _twice}
 
 
 class CentredHead(torch.nn.Module):
