@@ -33,6 +33,9 @@ class Token:
     id: int | None = None
     eos: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.data)  # Bytes remember theirs, and top lists hash thousands of tokens.
+
     @property
     def text(self) -> str:
         return self.data.decode(errors="replace")

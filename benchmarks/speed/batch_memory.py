@@ -8,6 +8,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from common import record
 from free_parts import FreeModel
 
 from blackbox_mcts import Sample, generate_batch
@@ -27,7 +28,7 @@ def peak_mebibytes(rows):
 def main():
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
         small, large = processes.map(peak_mebibytes, (10_000, 100_000))
-    print(f"{small:.0f} MiB at 10,000 rows, {large:.0f} MiB at 100,000: {large / small - 1:+.1%}")
+    record("memory after 100,000 rows", mib_after_10_000=small, growth=large / small - 1)
 
 
 if __name__ == "__main__":

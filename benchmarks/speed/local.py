@@ -35,9 +35,11 @@ def main():
     parser.add_argument("--from-config", metavar="FOLDER", help="save random models there, and download nothing")
     flags = parser.parse_args()
     writer, guide = save_random_models(flags.from_config) if flags.from_config else (DEFAULT_MODEL, DEFAULT_CLASSIFIER)
-    model = transformers.AutoModelForCausalLM.from_pretrained(writer).to(flags.device)
-    classifier = transformers.pipeline("text-classification", guide, device=flags.device)
-    peer = model, transformers.AutoTokenizer.from_pretrained(writer), classifier
+    tokenizer, peers = transformers.AutoTokenizer.from_pretrained(writer), {}
+    for dtype in ("float32", "bfloat16"):
+        model = transformers.AutoModelForCausalLM.from_pretrained(writer, dtype=dtype).to(flags.device)
+        classifier = transformers.pipeline("text-classification", guide, device=flags.device, dtype=dtype)
+        peers[f"peer {dtype}"] = model, tokenizer, classifier
     ours = {
         dtype: (TransformersProvider(writer, **own), ClassifierScorer(guide, "positive", **own))
         for dtype in ("auto", "float32")
@@ -45,18 +47,20 @@ def main():
     }
     total = Counter()
     for seed, prompt in enumerate(prompts(flags.prompts + 1)):
-        total["peer"] += beside_ours(model, best_of_50, *peer, prompt, seed)
+        for name, peer in peers.items():
+            total[name] += beside_ours(model, best_of_50, *peer, prompt, seed)
         for dtype, parts in ours.items():
             usage = generate(prompt, *parts, max_tokens=TOKENS, seed=seed).usage
             total[dtype] += usage.seconds
         total["scored"] += usage.scored_texts
         if seed == 0:  # A warm-up.
             total.clear()
+    best = min(total[name] for name in peers)
     record(
         f"sentiment on {flags.device}",
-        peer_seconds=total["peer"] / flags.prompts,
-        **{dtype: total[dtype] / total["peer"] for dtype in ours},
-        floor=TOKENS * seconds_to_fetch(model) * flags.prompts / total["peer"],
+        peer_seconds=best / flags.prompts,
+        **{name: total[name] / best for name in (*peers, *ours)},
+        floor=TOKENS * seconds_to_fetch(model) * flags.prompts / best,
         scored_texts=total["scored"] / flags.prompts,
     )
 

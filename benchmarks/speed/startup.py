@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 
-from common import timed
+from common import record, timed
 
 COMMANDS = (["-m", "blackbox_mcts", "--help"], ["-c", "import aiohttp, numpy"])
 
@@ -18,7 +18,7 @@ def main():
         for _ in range(15)
     ]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    print(f"--help {ours * 1000:.0f} ms, the imports {theirs * 1000:.0f} ms: {ours / theirs:.2f} of the time")
+    record("--help", seconds=ours, ratio=ours / theirs)
 
 
 if __name__ == "__main__":

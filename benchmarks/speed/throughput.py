@@ -16,7 +16,7 @@ from free_parts import NEXT, WORDS, FreeScorer, walk
 from blackbox_adapters import RemoteProvider
 from blackbox_mcts import agenerate
 
-DELAY, AT_ONCE, EACH = 0.1, 16, 5
+DELAY, AT_ONCE, PROMPTS = 0.1, 16, 8
 
 
 async def complete(request):
@@ -44,20 +44,26 @@ def serve(listening):
 
 
 async def texts_a_second(model, at_once):
-    async def worker(number):
-        for turn in range(EACH):
-            await agenerate(WORDS[number], model, FreeScorer(), max_tokens=TOKENS, seed=turn)
+    """Both sides write the same texts. Workers share a queue, long enough that its last texts hardly count."""
+    waiting = list(range(PROMPTS)) * at_once
+
+    async def worker():
+        while waiting:
+            number = waiting.pop()
+            await agenerate(WORDS[number], model, FreeScorer(), max_tokens=TOKENS, seed=number)
 
     started = time.perf_counter()
-    await asyncio.gather(*map(worker, range(at_once)))
-    return at_once * EACH / (time.perf_counter() - started)
+    await asyncio.gather(*(worker() for _ in range(at_once)))
+    return at_once * PROMPTS / (time.perf_counter() - started)
 
 
 async def compare(url):
     async with RemoteProvider(url, api="openai", model="words") as model:
         await agenerate(WORDS[0], model, max_tokens=4)  # A warm-up.
-        one, many = await texts_a_second(model, 1), await texts_a_second(model, AT_ONCE)
-    record(f"{AT_ONCE} at once", texts_a_second_alone=one, times=many / one)
+        one, started = await texts_a_second(model, 1), time.process_time()
+        many = await texts_a_second(model, AT_ONCE)
+    python = (time.process_time() - started) / AT_ONCE / PROMPTS
+    record(f"{AT_ONCE} at once", texts_a_second_alone=one, times=many / one, python_seconds=python)
 
 
 def main():

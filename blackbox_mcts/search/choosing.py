@@ -125,7 +125,7 @@ class Chooser:
             start = onward
             if start.prefix.finish:
                 break
-        tally.starts.append(replace(start, prefix=replace(start.prefix, finish=start.prefix.finish or "budget")))
+        tally.starts.append(replace(start, prefix=start.prefix.but(finish=start.prefix.finish or "budget")))
         return start.prefix
 
     def _count(self, tally: _Tally, prefix: Prefix, probability: float) -> _Start | None:
@@ -152,7 +152,7 @@ class Chooser:
             async with contextlib.aclosing(self._model.stream(prefix, how, Hints(), listed=True)) as steps:
                 async for step in steps:
                     yield step
-                    prefix = self._rules.append(prefix, step) or replace(prefix, finish="dead_end")
+                    prefix = self._rules.append(prefix, step) or prefix.but(finish="dead_end")
             if prefix is before or not self._model.abilities.continues:
                 return
 

@@ -1,7 +1,6 @@
 """From a rated prefix to what the user is told about it."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from blackbox_mcts.constraints.format import TokenSpan
@@ -79,7 +78,7 @@ def _reason(rating: Rating, rules: Rules) -> str:
         return prefix.cause
     if not prefix.text and thoughts_in(prefix.opening) is not None:
         return "the model did not get past its thoughts; raise max_thinking_tokens (--max-thinking-tokens)"
-    if fault := rules.fault(replace(prefix, finish="stop")):
+    if fault := rules.fault(prefix.but(finish="stop")):
         return fault.reason + "; raise max_tokens (--max-tokens)" * (prefix.finish == "length" and fault.is_owed)
     if unasked := [score.name for score in rating.scores if score.score is None]:
         return f"the budget did not cover asking {', '.join(unasked)} about this text; raise it"

@@ -167,7 +167,7 @@ class SearchContext:
         """Rewind a finished text that misses a hard constraint, unless a draft has already given up on it."""
         if prefix.digest in self._standing.given_up or prefix.step.ending or not self._model.abilities.continues:
             return prefix
-        outcome = replace(prefix, finish=None) if prefix.finish == "dead_end" else self._rules.fault(prefix)
+        outcome = prefix.but(finish=None) if prefix.finish == "dead_end" else self._rules.fault(prefix)
         outcome = outcome or (prefix if self._rules.reviews_sentences else None)
         return await self._finish(self._standing.committed, outcome, self._brief(None)) if outcome else prefix
 
@@ -306,14 +306,14 @@ class SearchContext:
         follows_a_word = self._rules.owes_space or (not self._rules.chat and self.prompt[-1:].strip())
         token = Token((" " * bool(follows_a_word) + label).encode())
         text = self._rules.append(Prefix(is_answering=True), Step(token))
-        return replace(text, finish="stop") if text and self._rules.are_met(text) else None
+        return text.but(finish="stop") if text and self._rules.are_met(text) else None
 
     def _as_label(self, own: Prefix, ours: Prefix, choice: Choice) -> Prefix:
         """The model's own spelling if it is the label alone, and otherwise the label after the model's thoughts."""
         end = choice.end_of(self._rules.candidate(own))
         if end is not None and choice.value(own.text) == choice.value(ours.text):
-            return replace(own, head=own.text[:end], tail="", finish="stop")
-        return replace(ours, opening=own.opening)
+            return own.but(head=own.text[:end], tail="", finish="stop")
+        return ours.but(opening=own.opening)
 
     def _brief(self, seed: int | None) -> Brief:
         seed, taken = self.seed if seed is None else seed, {each.text for each in self.chosen}
@@ -373,7 +373,7 @@ class SearchContext:
         reply = outcome.prefix if isinstance(outcome, Fault) else outcome
         for step in span.steps[reply.size :]:
             reply = reply if reply.finish else self._rules.append(reply, step) or reply
-        return replace(reply, finish=reply.finish or "length")
+        return reply.but(finish=reply.finish or "length")
 
 
 def _clean_length(outcome: Prefix | Fault) -> int:

@@ -251,8 +251,8 @@ class Drafter:
         tries = [(each.violation, each) for each in rejected if isinstance(each.violation, Rejected)]
         if tries and not kept.text.strip():
             violation, fault = max(tries, key=lambda pair: pair[0].score)
-            kept = replace(fault.prefix, head=fault.prefix.text[: violation.end], tail="")
-        return replace(kept, finish="dead_end", cause=fault.reason)
+            kept = fault.prefix.but(head=fault.prefix.text[: violation.end], tail="")
+        return kept.but(finish="dead_end", cause=fault.reason)
 
     def _clean_part(self, fault: Fault) -> Prefix:
         """The longest draft, less any part that was struck out."""

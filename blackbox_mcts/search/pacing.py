@@ -1,7 +1,7 @@
 """Looks ahead once a draft has ended owing something: later drafts pay as they go, and are not left to end owing."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from blackbox_mcts.constraints.debt import Debt, Overdue, Place
 from blackbox_mcts.provider import Step, by_likelihood
@@ -47,7 +47,7 @@ class Pace:
     def fault(self, rules: Rules, prefix: Prefix) -> Fault | None:
         if prefix.size not in self.allowed or outstanding(rules.debts(prefix)) <= self.allowed[prefix.size]:
             return None
-        owed = rules.fault(replace(prefix, finish="stop"))
+        owed = rules.fault(prefix.but(finish="stop"))
         return owed and Fault(prefix, Overdue(prefix.characters, reason=owed.violation.reason), owed.constraint)
 
 
@@ -68,7 +68,7 @@ class Pacer:
         draft = self._without_a_loop(fault.prefix, floor)
         debts = self._rules.debts(draft)
         if draft is not fault.prefix and self._is_too_short(draft):
-            return [replace(draft, finish=None)]
+            return [draft.but(finish=None)]
         if draft.finish:
             self._length = self._expected_length(draft, debts)
         for group in self._by_urgency(fault, draft, debts):
@@ -131,7 +131,7 @@ class Pacer:
         start = start_of_a_loop(draft.text) if draft.finish == "length" else None
         last = draft if start is None else draft.token_at(start)
         is_enough = last.size > floor and (self._is_too_short(draft) or not self._is_too_short(last))
-        return replace(last, finish=draft.finish) if last is not draft and is_enough else draft
+        return last.but(finish=draft.finish) if last is not draft and is_enough else draft
 
     def _is_too_short(self, prefix: Prefix) -> bool:
         return any(debt.place is Place.MORE for debt in self._rules.debts(prefix))

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from blackbox_mcts.constraints.debt import Debt, Place
 from blackbox_mcts.provider import Step, Token
@@ -96,4 +96,4 @@ def _written(rules: Rules, token: Prefix, text: str, steps: list[Step], fit: flo
     if not ends or longer.finish:
         return longer
     ended = rules.append(longer, Step(Token(b"", eos=True), top=None if steps else token.step.top), guess=0.0)
-    return ended and replace(ended, head=ended.text.rstrip(), tail="", finish="stop")
+    return ended and ended.but(head=ended.text.rstrip(), tail="", finish="stop")

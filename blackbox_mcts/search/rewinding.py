@@ -74,7 +74,7 @@ class Rewinder:
     async def _another_sentence(self, prefix: Prefix, start: int, floor: int) -> list[Prefix]:
         stem = prefix.ancestor(max(floor, prefix.token_at(start).size - 1))
         self._rejected[stem.digest] += 1
-        other = await self.other_than([replace(prefix, finish=None)], stem)
+        other = await self.other_than([prefix.but(finish=None)], stem)
         may_end = not other or self._rejected[stem.digest] >= _SENTENCES_BEFORE_AN_END or prefix.finish == "length"
         if may_end and has_words(stem.text):
             before = stem.token_at(len(stem.text.rstrip()) - 1).size  # The end may have been offered before a break.
@@ -140,7 +140,7 @@ class Rewinder:
         longer = self._rules.advance(prefix, way.step)
         if isinstance(longer, Fault) or (longer.finish and longer.digest in self._tried):
             return None
-        if_ended = self._rules.fault(replace(longer, finish="stop"))  # A banned word seldom grows into a legal one.
+        if_ended = self._rules.fault(longer.but(finish="stop"))  # A banned word seldom grows into a legal one.
         return None if if_ended and isinstance(if_ended.violation, Wording) else longer
 
     async def _ours(self, stem: Prefix, struck: Prefix) -> Prefix | None:

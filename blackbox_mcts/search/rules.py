@@ -89,24 +89,24 @@ class Rules:
         """`prefix` and one more token, checked. `guess` stands in for an unknown log-probability."""
         longer = self.append(prefix, step, guess=guess, forced=forced)
         if longer is None:
-            lost = replace(self._linked(prefix, step, guess, forced), piece="")
+            lost = self._linked(prefix, step, guess, forced).but(piece="")
             return Fault(lost, Violation(prefix.characters, reason="the model wrote what is no text here"))
         if not self.constraints:
             return longer
         if step.ending:
             return self.fault(longer) or longer
         if not longer.finish and self._is_complete(longer):
-            longer = replace(longer, finish="stop")
+            longer = longer.but(finish="stop")
         fault = self.fault(longer)
         ending = fault.constraint if fault else self.typed_format if longer.finish else None
         end = ending.end_of(self.candidate(longer)) if isinstance(ending, Format) else None
         if end is not None and end < longer.characters:
-            longer = replace(longer, head=longer.text[:end], tail="", finish="stop")
+            longer = longer.but(head=longer.text[:end], tail="", finish="stop")
             fault = self.fault(longer)
         if fault or longer.finish or not longer.is_answering:
             return fault or longer
         each = tuple(max(0, constraint.settled(candidate)) for constraint, candidate in self._views(longer))
-        return replace(longer, settled=min(each), settled_for_each=each)
+        return longer.but(settled=min(each), settled_for_each=each)
 
     def extend(
         self, prefix: Prefix, step: Step, *, guess: float = TYPICAL_LOGPROB, forced: bool = False
@@ -138,15 +138,14 @@ class Rules:
         if not prefix.is_answering:
             longer, piece = self._open(longer, piece)
         if self._recase and (recased := self._recase(piece)) != piece:
-            longer, piece = replace(longer, forced=True), recased
+            longer, piece = longer.but(forced=True), recased
         text, finish = self._cut(longer.text + piece, len(piece))
         if token.eos:
             finish = step.ending.reason if step.ending else "eos"
         elif finish is None and self.room(longer) <= 0:
             finish = "length"
         head = longer.head if 0 <= len(text) - len(longer.head) < _LONGEST_TAIL else text
-        return replace(
-            longer,
+        return longer.but(
             piece=piece,
             head=head,
             tail=text[len(head) :],
@@ -172,7 +171,7 @@ class Rules:
 
     def are_met(self, prefix: Prefix) -> bool:
         """Whether the text would meet every hard constraint if it ended here."""
-        return self.fault(replace(prefix, finish="stop")) is None
+        return self.fault(prefix.but(finish="stop")) is None
 
     def candidate(self, prefix: Prefix) -> Candidate:
         """A finished text is checked from its start, whatever was settled on the way."""
@@ -189,7 +188,7 @@ class Rules:
         )
 
     def suggestions(self, prefix: Prefix) -> list[str]:
-        candidate, texts = self.candidate(replace(prefix, finish=None)), list[str]()
+        candidate, texts = self.candidate(prefix.but(finish=None)), list[str]()
         for constraint in self.constraints:
             with blaming(constraint):
                 texts += constraint.suggest(candidate)
@@ -199,7 +198,7 @@ class Rules:
 
     def debts(self, prefix: Prefix) -> list[Debt]:
         """What a text that ended here would owe, apart from a format. Of two rules for one thing, the stricter."""
-        candidate, debts = self.candidate(replace(prefix, finish=None)), list[Debt]()
+        candidate, debts = self.candidate(prefix.but(finish=None)), list[Debt]()
         for constraint in self.constraints:
             with blaming(constraint):
                 debts += () if isinstance(constraint, Format) else constraint.debts(candidate)
@@ -222,13 +221,13 @@ class Rules:
 
     def end(self, prefix: Prefix) -> Prefix:
         """Finish a prefix that no token may follow."""
-        return replace(prefix, finish="stop" if self.constraints and self.are_met(prefix) else "dead_end")
+        return prefix.but(finish="stop" if self.constraints and self.are_met(prefix) else "dead_end")
 
     def cut_short(self, prefix: Prefix, keep: int) -> Prefix:
         """Finish a prefix that the budget stopped: at a sentence if it has one, but with `keep` characters at least."""
         text = prefix.text if self.formats else whole_sentences(prefix.text) or prefix.text
         while True:
-            cut = replace(prefix, head=prefix.text[: max(keep, len(text))], tail="", finish="budget")
+            cut = prefix.but(head=prefix.text[: max(keep, len(text))], tail="", finish="budget")
             fault = self.fault(cut)  # A banned word may stand at the end, where it could still have grown.
             if fault is None or fault.violation.start >= len(text):
                 return cut
@@ -250,8 +249,7 @@ class Rules:
 
     def _linked(self, prefix: Prefix, step: Step, guess: float, forced: bool) -> Prefix:
         """`prefix` with one more token, and the same text."""
-        return replace(
-            prefix,
+        return prefix.but(
             parent=prefix,
             step=step,
             forced=forced,
@@ -268,16 +266,14 @@ class Rules:
         unwrap = bool(self.formats) and all(each.unwraps for each in self.formats)
         start = answer_start(reply, unwrap=unwrap, finished=prefix.token.eos)
         if start:
-            opened = replace(
-                prefix, opening=reply[:start], is_answering=True, skipped=prefix.size - 1, head="", tail=""
-            )
+            opened = prefix.but(opening=reply[:start], is_answering=True, skipped=prefix.size - 1, head="", tail="")
             return opened, reply[start:]
         if start == 0:
-            return replace(prefix, opening="", is_answering=True), reply[prefix.characters :]
+            return prefix.but(opening="", is_answering=True), reply[prefix.characters :]
         if thoughts_in(reply) is not None:
-            return replace(prefix, opening=reply, skipped=prefix.size, head="", tail=""), ""
+            return prefix.but(opening=reply, skipped=prefix.size, head="", tail=""), ""
         # It may yet become an opening. Until then it counts as text, except where a format would reject it.
-        return replace(prefix, opening=reply), "" if self.formats and (unwrap or "<" in reply) else piece
+        return prefix.but(opening=reply), "" if self.formats and (unwrap or "<" in reply) else piece
 
     def _is_complete(self, prefix: Prefix) -> bool:
         candidate = self.candidate(prefix)

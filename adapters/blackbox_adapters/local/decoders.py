@@ -120,7 +120,7 @@ def _rms_norm(layer: Any) -> Kernel:
 
     def norm(states: torch.Tensor) -> torch.Tensor:
         if states.dtype is torch.float32 and states.is_cpu:
-            return (states * scaled).div_(torch.linalg.vector_norm(states, 2, -1, True).hypot_(least))
+            return states.mul(scaled).div_(torch.linalg.vector_norm(states, 2, -1, True).hypot_(least))
         return rms_norm(states, (size,), weight, layer.variance_epsilon)
 
     return norm

@@ -17,7 +17,7 @@ class Ends:
 
     def marked(self, top: TopTokens) -> TopTokens:
         """A known end becomes the end token. A control token that is not known to be one is left out."""
-        odd = [token for token in top.logprobs if token.data[:1] in b"<[" and self._is_no_text(token.data)]
+        odd = [token for token in top.logprobs if token.data.startswith((b"<", b"[")) and self._is_no_text(token.data)]
         if not odd:
             return top
         ends = {Token(b"", id=token.id, eos=True): top.logprobs[token] for token in odd if token.data in self._names}

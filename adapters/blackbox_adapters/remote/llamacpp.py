@@ -73,7 +73,7 @@ class LlamaCpp(Api):
         generated, stop = count(event.get("tokens_predicted")), event.get("stop_type")
         entries = list(self._choice(event | {"stop_type": None}).entries) if event.get("tokens") else []
         if entries and (unsent := min(generated or 0, ask.how.length) - received.tokens - len(entries)) > 0:
-            entries = [*[Entry(data=None)] * unsent, replace(entries[0], id=None), *entries[1:]]
+            entries = [*[Entry(data=None)] * unsent, entries[0].but(id=None), *entries[1:]]
         return Delta(
             text=event["content"],
             entries=entries,
@@ -137,10 +137,8 @@ class LlamaCpp(Api):
         entries = []
         for id in ids:
             found = reported.pop(0) if reported and reported[0].id == id else Entry(data=None, id=id)
-            top = [
-                other if other.eos == (other.id in ends) else replace(other, eos=not other.eos) for other in found.top
-            ]
-            entries.append(replace(found, eos=id in ends, top=top))
+            top = [other if other.eos == (other.id in ends) else other.but(eos=not other.eos) for other in found.top]
+            entries.append(found.but(eos=id in ends, top=top))
         silent = not any(each.top or each.logprob is not None for each in entries) and result["content"].isascii()
         return Choice(text=result["content"], entries=() if silent else entries, ended=ended, length=len(ids))
 

@@ -7,7 +7,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
+
+import msgspec
 
 from blackbox_adapters.spelling import from_byte_level, from_sentencepiece
 from blackbox_mcts import Ending, Span, Step, Token, TopTokens
@@ -21,15 +24,17 @@ _REPLACEMENT = "\ufffd".encode()
 _REMEMBERED_TOKENS = 2**14
 
 
-@dataclass(kw_only=True, slots=True)
-class Entry:
-    """A sampled token, or one of its alternatives. A reply has thousands, and frozen ones are slow to build."""
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    """A sampled token, or one of its alternatives. A reply has thousands, which a dataclass is too slow for."""
 
     data: bytes | None  # None: part of a character, whose bytes the server lost.
     id: int | None = None
     logprob: float | None = None
     eos: bool = False
     top: Sequence[Entry] = ()
+
+    def but(self, **changes: Any) -> Entry:
+        return msgspec.structs.replace(self, **changes)
 
     @property
     def token(self) -> Token:
@@ -48,7 +53,7 @@ def entry(
     if id is not None and type(id) is not int:
         raise TypeError("a token's id is no integer")
     raw, ends = _read_token(text, bytes(data) if isinstance(data, list) else b"")
-    return Entry(data=raw, id=id, logprob=value(logprob), eos=eos or ends, top=top)
+    return Entry(raw, id, value(logprob), eos or ends, top)
 
 
 @functools.lru_cache(maxsize=_REMEMBERED_TOKENS)
@@ -138,9 +143,9 @@ class Choice:
         entries = _respell(self.entries, self.text)
         if self.ended and entries and entries[-1].data is None and (self.text.isascii() or len(entries) == 1):
             # An end token without a name. In its own top list, the nameless alternative is the same token.
-            entries[-1] = replace(_name_the_end(entries[-1], entries[-1].id), eos=True)
+            entries[-1] = _name_the_end(entries[-1], entries[-1].id).but(eos=True)
         elif self.unlisted_end:
-            entries[-1] = replace(entries[-1], eos=True)
+            entries[-1] = entries[-1].but(eos=True)
         return entries
 
 
@@ -179,17 +184,17 @@ def _align(entries: Sequence[Entry], text: bytes) -> list[Entry]:
     for each in entries:
         start = -1 if each.data is None else text.find(each.data, position)
         if each.data is None or start < 0:
-            unreadable.append(replace(each, data=b"", eos=False, top=() if unreadable else each.top))
+            unreadable.append(each.but(data=b"", eos=False, top=() if unreadable else each.top))
             continue
         gap, position = text[position:start], start + len(each.data)
         if unreadable and gap:
-            unreadable[-1] = replace(unreadable[-1], data=gap)
+            unreadable[-1] = unreadable[-1].but(data=gap)
         else:  # The top list of a character's last token belongs to a position that we never branch at.
-            each = replace(each, data=gap + each.data, eos=False, top=() if unreadable else each.top)
+            each = each.but(data=gap + each.data, eos=False, top=() if unreadable else each.top)
         aligned += [*unreadable, each]
         unreadable = []
     if rest := text[position:]:
-        aligned += [*unreadable[:-1], replace(unreadable[-1], data=rest) if unreadable else Entry(data=rest)]
+        aligned += [*unreadable[:-1], unreadable[-1].but(data=rest) if unreadable else Entry(data=rest)]
     return aligned
 
 
@@ -205,14 +210,14 @@ def _respell(entries: Sequence[Entry], text: str) -> list[Entry]:
 
     def respelt(each: Entry) -> Entry:
         data = each.data and decode(each.data.decode(errors="replace"))
-        return replace(each, data=data, top=[respelt(other) for other in each.top])
+        return each.but(data=data, top=[respelt(other) for other in each.top])
 
     return [respelt(each) for each in entries]
 
 
 def _name_the_end(sampled: Entry, id: int | None) -> Entry:
-    top = [replace(each, eos=True) if each.data is None and each.id in (None, id) else each for each in sampled.top]
-    return replace(sampled, top=top)
+    top = [each.but(eos=True) if each.data is None and each.id in (None, id) else each for each in sampled.top]
+    return sampled.but(top=top)
 
 
 def _is_placeholder(sampled: Entry) -> bool:
@@ -226,20 +231,21 @@ def _step(sampled: Entry, with_fragments: bool) -> Step:
 
 
 def _top_of(sampled: Entry, with_fragments: bool, logit_offset: float | None = None) -> TopTokens | None:
-    if not any(each.logprob is not None for each in sampled.top):
+    if not (valued := [each for each in sampled.top if each.logprob is not None]):
         return None
     # Of tokens that read alike the likeliest counts, but the sampled token's own value is the surest.
-    ordered = [*sorted(sampled.top, key=lambda each: each.logprob or 0), sampled]
+    ordered = [*sorted(valued, key=attrgetter("logprob")), sampled]
     has_ids = all(each.id is not None for each in sampled.top)
-    return TopTokens(
-        {
-            _token(each.data, each.id if has_ids else None, each.eos): each.logprob
-            for each in ordered
-            if each.logprob is not None and (each.eos or (each.data and (with_fragments or _is_text(each.data))))
-        },
-        logit_offset=logit_offset,
-    )
+    logprobs = {
+        token: each.logprob
+        for each in ordered
+        if each.logprob is not None
+        and (token := _choosable(each.data, each.id if has_ids else None, each.eos, with_fragments))
+    }
+    return TopTokens(logprobs, logit_offset=logit_offset)
 
 
-def _is_text(data: bytes) -> bool:
-    return data.isascii() or _REPLACEMENT not in data.decode(errors="replace").encode()
+@functools.lru_cache(maxsize=_REMEMBERED_TOKENS)
+def _choosable(data: bytes | None, id: int | None, eos: bool, with_fragments: bool) -> Token | None:
+    is_text = data and (with_fragments or _REPLACEMENT not in data.decode(errors="replace").encode())
+    return _token(data, id, eos) if eos or is_text else None

@@ -17,6 +17,7 @@ from blackbox_adapters.remote.endpoint import Endpoint
 from blackbox_adapters.remote.events import STREAM_TYPES, Events
 from blackbox_adapters.remote.limiter import Limiter
 from blackbox_adapters.remote.reply import PROMPT_TOKENS_HEADER, Details, Reply
+from blackbox_adapters.remote.turnstile import Turnstile
 from blackbox_mcts import Meter, ProviderError, Step
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.billing.meter import Charge
@@ -38,6 +39,7 @@ _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowErr
 class _Connection:
     session: aiohttp.ClientSession
     limiter: Limiter
+    turnstile: Turnstile
     keeper: AsyncGenerator[aiohttp.ClientSession, None]
 
 
@@ -99,7 +101,8 @@ class Transport:
                 reply = self.read_reply(await self._send(connection, *request()), read)
                 tally.count(reply)
                 self._succeeded(connection)
-                return reply
+            await connection.turnstile.admit(id(tally.meter))
+            return reply
 
         with contextlib.closing(tally):
             return await self._retry(attempt, faults.ATTEMPTS if retry else 1)
@@ -295,7 +298,7 @@ class Transport:
         if loop not in self._connections:
             self._connections = {old: kept for old, kept in self._connections.items() if not old.is_closed()}
             keeper = _keep_session(self._timeout)
-            self._connections[loop] = _Connection(await anext(keeper), Limiter(*self._pacing), keeper)
+            self._connections[loop] = _Connection(await anext(keeper), Limiter(*self._pacing), Turnstile(), keeper)
             weakref.finalize(self, _close_soon, loop, keeper).atexit = False
         return self._connections[loop]
 

@@ -6,6 +6,8 @@ import re
 import typing
 from typing import Any
 
+import msgspec
+
 from blackbox_mcts.constraints.json.guide import place_of
 from blackbox_mcts.constraints.json.outline import Schema
 from blackbox_mcts.constraints.json.quoting import QUOTED
@@ -42,8 +44,6 @@ class PydanticClass:
 
 class Dataclass:
     def __init__(self, model: type) -> None:
-        import msgspec  # Imported here, because few runs need it.
-
         self._decoder: Any = msgspec.json.Decoder(model)
         self._error = msgspec.ValidationError
         self.schema: Schema = msgspec.json.schema(model)

@@ -101,7 +101,7 @@ class Vote(Method):
                 f"the vote's answer {name_of(self.answer)} failed ({describe(error)}); "
                 "make it return a hashable value, or None, for any text."
             ) from error
-        return None if answer is None else (answer, replace(rating, prefix=replace(rating.prefix, value=answer)))
+        return None if answer is None else (answer, replace(rating, prefix=rating.prefix.but(value=answer)))
 
     def _without_an_answer(self, samples: list[Rating]) -> list[Prefix]:
         how = repr(self.answer) if isinstance(self.answer, str) else name_of(self.answer or last_number)
@@ -109,7 +109,7 @@ class Vote(Method):
             f"none of {len(samples)} samples has an answer by {how}; ask for one in the prompt, or read it otherwise"
         )
         best = sorted(samples, key=lambda each: each.standing, reverse=True)
-        return [replace(each.prefix, cause=cause) if each.is_valid else each.prefix for each in best]
+        return [each.prefix.but(cause=cause) if each.is_valid else each.prefix for each in best]
 
 
 def answer_reader(answer: Answer | str | None) -> Answer:
