@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,10 @@ from blackbox_mcts.cli.main import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # More threads than cores make a model many times slower.
+    for name in ("OMP_NUM_THREADS", "LLAMA_ARG_THREADS"):
+        os.environ.setdefault(name, str(max(1, os.cpu_count() // int(workers))))
 
 
 @pytest.fixture(scope="session")
@@ -65,3 +70,9 @@ def toy_scorer_flag(tmp_path_factory):
     file = tmp_path_factory.mktemp("scorer") / "mine.py"
     file.write_text("def lamps(text):\n    return 1 - 0.4 ** text.count('lamp')\n")
     return f"--scorer={file}:lamps"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"gpt2", "smollm2", "positive", "llama_url"} & set(item.fixturenames):
+            item.add_marker("slow")

@@ -10,6 +10,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import filelock
 import pytest
 
 HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "blackbox-mcts-tests"
@@ -23,6 +24,14 @@ PACKAGES = {
 }
 
 
+@contextlib.contextmanager
+def one_process_at_a_time():
+    HOME.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(HOME / "lock"):
+        yield
+
+
+@one_process_at_a_time()
 def programs(name):
     prefix = HOME / name
     if not (prefix / "installed").exists():
@@ -35,10 +44,10 @@ def programs(name):
     return prefix / "bin"
 
 
+@one_process_at_a_time()
 def gguf(model):
     file = HOME / f"{Path(model).name}.gguf"
     if not file.exists():
-        HOME.mkdir(parents=True, exist_ok=True)
         subprocess.run([sys.executable, Path(__file__).parent / "tools/hf_to_gguf.py", model, file], check=True)
     return file
 

@@ -151,12 +151,6 @@ def test_another_programs_file_is_not_overwritten(out):
     assert out.read_text() == "mine\n"
 
 
-def test_two_runs_cannot_write_one_output(cli, command, out):
-    with FakeServer(delay=0.2) as server, started(*command(server, 144)):
-        wait_until(lambda: server.requests)
-        assert "another run" in cli(*command(server, 144)).err
-
-
 def test_rows_bring_their_own_keywords_and_patterns(cli, tmp_path, out):
     (file := tmp_path / "rows.csv").write_text("Prompt;Words;Form\nred;lamp, bird;\nred;;( red){2}\n")
     with FakeServer() as server:

@@ -11,6 +11,7 @@ from blackbox_adapters import RemoteProvider
 from blackbox_adapters.remote import faults, transport
 from blackbox_adapters.remote.endpoint import Endpoint
 from blackbox_adapters.remote.limiter import Limiter
+from blackbox_adapters.remote.turnstile import Turnstile
 from blackbox_mcts import MCTS, PPLMCTS, InputError, ProviderError, Rerank, generate
 from fake_server import FakeServer, failure, prompts_in
 from fakes import toy_score
@@ -310,3 +311,19 @@ def test_wrong_connection_settings(options):
     with pytest.raises(InputError) as raised:
         RemoteProvider(**{"url": "http://127.0.0.1:1"} | options)
     assert KEY not in str(raised.value)
+
+
+async def test_generations_act_on_their_replies_one_after_another():
+    turnstile, steps = Turnstile(), []
+
+    async def act(generation):
+        await turnstile.admit(generation)
+        for _ in range(3):
+            steps.append(generation)
+            await asyncio.sleep(0)
+
+    hung_up, *others = (asyncio.create_task(act(each)) for each in "xabab")
+    await asyncio.sleep(0)
+    hung_up.cancel()
+    await asyncio.gather(*others)
+    assert "".join(steps).lstrip("x") == "a" * 6 + "b" * 6

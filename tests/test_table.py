@@ -42,3 +42,18 @@ def test_a_bad_file_is_refused_with_the_cause(name, content, words, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=words):
         read_rows(tmp_path / name, ["text", "label"])
+
+
+def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(tmp_path):
+    (tmp_path / "a.tsv").write_text('label\ttext\na\t"Well, oak\nb\tpine\nc\t12"\n')
+    assert [row["text"] for row in read_rows(tmp_path / "a.tsv", ["text"])] == ['"Well, oak', "pine", '12"']
+    (tmp_path / "a.tsv").write_text('text\n"Well, oak\npine\n12"\n')
+    with pytest.raises(InputError, match="quotation mark"):
+        read_rows(tmp_path / "a.tsv", ["text"])
+
+
+def test_a_spreadsheets_txt_is_read_by_its_columns(tmp_path):
+    (tmp_path / "a.txt").write_text("id\tText\n1\tOak\n2\tPine\n")
+    assert read_rows(tmp_path / "a.txt", ["text"]) == [{"text": "Oak"}, {"text": "Pine"}]
+    with pytest.raises(InputError, match="'id', 'Text'"):
+        read_rows(tmp_path / "a.txt", ["review"])

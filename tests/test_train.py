@@ -7,6 +7,7 @@ import tiny_models
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.training import split
 from blackbox_mcts import Candidate, generate
+from blackbox_mcts.cli.train_command import read_examples
 from fakes import DATA, Table
 
 
@@ -51,3 +52,9 @@ def test_a_bad_training_file_is_refused_by_name(cli, tmp_path, content, words):
     (tmp_path / "rows.csv").write_text(content)
     outcome = cli("train", tmp_path / "rows.csv", "--out", tmp_path / "guide")
     assert (outcome.status, words in outcome.err, (tmp_path / "guide").exists()) == (2, True, False)
+
+
+def test_a_whole_number_is_one_label_however_it_is_written(tmp_path):
+    (tmp_path / "rows.csv").write_text("text,label\na,1\nb,1.0\nc,0\nd,1.5\n")
+    labels, examples = read_examples(tmp_path / "rows.csv", "text", "label")
+    assert (labels, [label for _, label in examples]) == (["0", "1", "1.5"], [1, 1, 0, 2])

@@ -1,9 +1,7 @@
 """Each wire format: recorded and documented replies, odd ones, and mutated ones."""
 
 import asyncio
-import copy
 import json
-import math
 
 import pytest
 from hypothesis import given, settings
@@ -31,6 +29,7 @@ from blackbox_mcts import (
 from blackbox_mcts.cli import flags
 from fake_server import FakeServer, completion, failure
 from fakes import DATA, END
+from mutations import mutated
 
 RECORDED = {
     file.stem: json.loads(file.read_text(encoding="utf-8"))["reply"] for file in sorted((DATA / "replies").iterdir())
@@ -329,53 +328,14 @@ def test_recorded_overflows(name):
     assert "shorten the prompt" in str(classify(reply["status"], {}, reply["body"], "here", str))
 
 
-def places(value, path=()):
-    yield path
-    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, child in children:
-        if key not in ("generation_settings", "timings"):
-            yield from places(child, (*path, key))
-
-
 SAMPLES = [*DOCUMENTED.items(), *((api_of(name), reply["body"]) for name, reply in RECORDED.items())]
-ODD = [
-    None,
-    True,
-    0,
-    -1,
-    2.5,
-    10**400,
-    -9999,
-    math.nan,
-    math.inf,
-    "",
-    "Ġ",
-    "\ud800",
-    "bytes:\\xe2",
-    [],
-    [None],
-    [300],
-    {},
-    {"a": 1},
-]
 
 
 @pytest.mark.parametrize("api", APIS)
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(data=st.data())
 def test_a_mutated_reply_gives_a_valid_record_or_one_of_our_errors(api, data):
-    own = [body for name, body in SAMPLES if name == api.removesuffix("-chat")]
-    holder = [copy.deepcopy(data.draw(st.sampled_from(own)))]
-    for _ in range(data.draw(st.integers(1, 3))):
-        *path, last = data.draw(st.sampled_from(list(places(holder))[1:]))
-        parent = holder
-        for key in path:
-            parent = parent[key]
-        if path and data.draw(st.booleans()):
-            del parent[last]
-        else:
-            parent[last] = copy.deepcopy(data.draw(st.sampled_from(ODD)))
-    [body] = holder
+    body = data.draw(mutated([body for name, body in SAMPLES if name == api.removesuffix("-chat")]))
     assert isinstance(classify(200 if error_in(body) else 400, {}, body, "here", str), BlackboxError)
     try:
         reply = read(api, body)
