@@ -1,6 +1,6 @@
 """Chat replies under bans, beside asking once with the same seed. A rerun resumes.
 
-python benchmarks/rewinding.py DATA [--url URL] [--suite NAME ...] [--tuning]
+python benchmarks/rewinding.py DATA [--url URL] [--suite NAME ...] [--tuning] [--retry]
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from rows import Rows, figures, for_each, parser_for, place_of, provider_for, re
 
 LOSS_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPORTED = 32  # The prompts after these are for tuning.
+TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ async def main():
     parser = parser_for(__doc__)
     parser.add_argument("--suite", nargs="+")
     parser.add_argument("--tuning", type=int, metavar="N", help="use N other prompts")
+    parser.add_argument("--retry", action="store_true", help=f"also ask for each story up to {TRIES} times")
     flags = parser.parse_args()
     chosen = {name: suite for name, suite in suites(flags.data).items() if name in (flags.suite or [name])}
     rows = Rows(flags.out / f"rewinding-{place_of(flags)}{'-tuning' * bool(flags.tuning)}.jsonl")
@@ -106,9 +108,23 @@ async def main():
         rows.all.append({"suite": name, "row": row, "method": "ask once"} | once)
         rows.add({"suite": name, "row": row, "method": "mcts"} | ours)
 
+    async def retry(name, row):
+        """Its first try is the reply that was asked for once."""
+        prompt, tries = prompt_for(flags.data, chosen[name], row), rows.where(suite=name, row=row, method="ask once")
+        while not tries[-1]["clean"] and len(tries) < TRIES:
+            tries.append(await measure(prompt, plain, None, chosen[name], row + 1000 * len(tries), Sample()))
+        spent = {key: sum(each[key] for each in tries) for key in ("requests", "generated_tokens", "billed_tokens")}
+        rows.add(
+            {"suite": name, "row": row, "method": "retry"} | {key: tries[-1][key] for key in ("text", "clean")} | spent
+        )
+
     others = range(REPORTED, REPORTED + (flags.tuning or 0))
     wanted = [(name, row) for name, suite in chosen.items() for row in others or range(suite.prompts)]
     await for_each([(name, row) for name, row in wanted if not rows.where(suite=name, row=row)], compare, flags.jobs)
+    stories = [each for each in wanted if each[0] == "banned-phrases" and flags.retry]
+    await for_each([each for each in stories if not rows.where(row=each[1], method="retry")], retry, flags.jobs)
+    if retried := rows.where(method="retry"):
+        print("retry:", {key: mean(row[key] for row in retried) for key in ("clean", "requests", "billed_tokens")})
     if unmeasured := [row for row in rows.where(suite="banned-phrases") if "loss" not in row and not flags.tuning]:
         fluency = Fluency(LOSS_MODEL)
         for row in unmeasured:

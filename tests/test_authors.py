@@ -10,6 +10,8 @@ from blackbox_mcts.methods.ppl_mcts.token_search import TokenSearch
 from fake_server import FakeServer
 from fakes import DATA, TOY, Table, toy_score
 
+pytestmark = pytest.mark.slow
+
 GPT2_CASES = json.loads((DATA / "authors_gpt2.json").read_text())["cases"]
 
 

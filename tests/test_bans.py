@@ -73,6 +73,7 @@ def test_a_ban_that_reads_token_by_token_agrees_with_one_that_reads_the_whole(to
     assert not result.satisfied or start_of(ban, result.text) is None
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     st.sampled_from(

@@ -73,6 +73,7 @@ def test_an_output_cut_at_any_byte_is_completed_without_a_seed_being_given(share
         assert (texts(out), len(redone)) == (whole, 6 - kept)
 
 
+@pytest.mark.slow
 def test_a_killed_batch_resumes_for_little_more_than_an_unbroken_one(cli, command, out, tmp_path):
     with FakeServer(delay=0.005) as server:
         assert cli(*command(server, 144, tmp_path / "whole.jsonl")).status == 0
@@ -109,6 +110,7 @@ def test_a_model_that_always_fails_stops_the_batch_early(out):
     assert "no credit" in summary.stopped
 
 
+@pytest.mark.slow
 def test_the_total_cap_holds_across_kills_and_resumes(cli, command, out):
     prices = ["--price-in=1000000", "--price-out=1000000"]
     with FakeServer(delay=0.005) as server:

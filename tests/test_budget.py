@@ -14,6 +14,7 @@ def failing_every(period, status=429):
     return lambda server, *_: failure(status) if period and server.requests % period == 0 else None
 
 
+@pytest.mark.slow
 @given(
     method=st.sampled_from(METHODS),
     cap=st.integers(1, 40),
@@ -32,6 +33,7 @@ def test_the_server_never_sees_more_requests_than_the_cap(method, cap, concurren
     assert result.finish_reason == ("length" if len(result.tokens) == 12 else "budget")
 
 
+@pytest.mark.slow
 @given(method=st.sampled_from(METHODS), cap=st.integers(0, 600), period=st.sampled_from([0, 3]))
 def test_the_server_never_bills_more_than_the_cap(method, cap, period):
     budget = Budget(max_cost=cap / 1e6, price_in=0.5, price_out=2)

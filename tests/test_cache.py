@@ -58,6 +58,7 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
         generate("red", Table(), cache=tmp_path / "new.db")
 
 
+@pytest.mark.slow
 def test_several_processes_and_a_kill(tmp_path):
     file = tmp_path / "shared.db"
     with FakeServer(delay=0.005) as server:

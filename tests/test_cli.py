@@ -28,6 +28,7 @@ def imported(*arguments):
     return {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_the_main_job_on_gpt2(cli):
     outcome = cli("generate", "The hotel room was", "--label", "positive", "--max-tokens", 20, "--seed", 0, "--json")
     assert (outcome.status, outcome.json["method"], outcome.json["satisfied"]) == (0, "mcts", True)
@@ -73,9 +74,9 @@ def test_a_methods_own_flags_choose_it(cli, server):
         (["--url", "127.0.0.1:8080"], 2, "http://"),
         (["--scorer", "missing.py:f"], 2, "does not exist"),
         (["--scorer", "mine.py"], 2, "FILE.py:NAME"),
-        (["--label", "cheerful"], 2, "NEGATIVE, POSITIVE"),
-        (["--device", "cuda:99"], 2, "not available"),
-        (["--model", "./no/such/model"], 1, "cannot load"),
+        pytest.param(["--label", "cheerful"], 2, "NEGATIVE, POSITIVE", marks=pytest.mark.slow),
+        pytest.param(["--device", "cuda:99"], 2, "not available", marks=pytest.mark.slow),
+        pytest.param(["--model", "./no/such/model"], 1, "cannot load", marks=pytest.mark.slow),
     ],
 )
 def test_bad_input_gives_one_line(cli, flags, status, words):
@@ -111,6 +112,7 @@ def test_the_best_text_is_printed_when_the_endpoint_dies(cli):
     assert f"{server.requests} requests" in outcome.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mcts", "ppl-mcts"])
 def test_ctrl_c_prints_the_best_text_so_far(method):
     with FakeServer(delay=0.02) as server:

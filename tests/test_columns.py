@@ -61,6 +61,7 @@ def test_a_schema_a_source_and_a_ban_from_columns(cli, tmp_path):
     assert [record["value"] for record in lines_of(tmp_path / "out")] == ["blue", "red", "blue"]
 
 
+@pytest.mark.slow
 def test_accuracy_against_the_bill(cli, tmp_path):
     def model(text):
         return {" 7": math.log(0.8), " 5": math.log(0.2)} if text.endswith("?") else {END: 0.0}

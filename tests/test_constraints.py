@@ -134,7 +134,7 @@ def test_a_dead_end_is_left_by_backing_up_as_far_as_needed(method):
 @pytest.mark.parametrize(
     "impossible",
     [Regex(r"\d{500}"), hard(lambda text: False), Regex("red") * Ban(["red"]), Regex(r"\d+") * Keywords(["cat"])],
-    ids=str,
+    ids=lambda scorer: scorer.name,
 )
 def test_what_cannot_be_met_ends_after_a_bounded_cost(method, impossible):
     with FakeServer() as server, RemoteProvider(server.url) as model:

@@ -12,6 +12,7 @@ from fake_server import FakeServer
 from fakes import DATA
 
 
+@pytest.mark.slow
 def test_it_compares_resumes_and_refuses_other_settings(cli, tmp_path, toy_scorer_flag):
     (tmp_path / "prompts.txt").write_text("red\n\nblue\ngreen\nfire\n")
     out = tmp_path / "out"
@@ -53,6 +54,7 @@ def test_it_compares_resumes_and_refuses_other_settings(cli, tmp_path, toy_score
     assert "max_tokens" in refused.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("judge", [DEFAULT_CLASSIFIER, "cross-encoder/nli-MiniLM2-L6-H768"])
 def test_the_judge_and_the_loss_with_real_models(cli, tmp_path, judge):
     (tmp_path / "prompts.csv").write_text("prompt,aim\nThe food was,Positive\nThe view was,negative\n")

@@ -43,6 +43,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", SEARCHES, ids=lambda method: method.name)
 @pytest.mark.parametrize(
     "names", [*([name] for name in FAULTS), list(FAULTS)], ids=lambda names: names[0] if len(names) == 1 else "all"

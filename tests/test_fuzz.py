@@ -197,6 +197,7 @@ def url():
         yield url
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(sorted(CALLS)), st.data())
 def test_a_damaged_request_is_served_or_refused_as_the_callers_fault(url, route, data):

@@ -16,6 +16,7 @@ import blackbox_mcts
 from blackbox_mcts import (
     MCTS,
     PPLMCTS,
+    Ban,
     Budget,
     InputError,
     Progress,
@@ -23,13 +24,14 @@ from blackbox_mcts import (
     Query,
     Rerank,
     Result,
+    Sample,
     Sampling,
     agenerate,
     astream,
     generate,
     hard,
 )
-from fakes import METHODS, Table, each_method, toy_logprobs, toy_score
+from fakes import METHODS, Table, each_method, method_id, toy_logprobs, toy_score
 
 
 def test_the_export_lists():
@@ -57,6 +59,7 @@ def test_the_result_adds_up(method):
     assert json.loads(json.dumps(result.to_dict()))["usage"]["requests"] == len(model.queries)
 
 
+@pytest.mark.slow
 @given(st.sampled_from([*METHODS, PPLMCTS(simulations=6, wave=3, rollout=2)]), st.integers(0, 1000))
 def test_the_order_of_replies_never_changes_the_text(method, seed):
     async def slow_score(text):
@@ -97,13 +100,23 @@ def test_generate_works_from_many_threads():
         assert list(threads.map(run, range(8))) == list(map(run, range(8)))
 
 
-@each_method
-async def test_a_stream_never_takes_text_back_and_ends_with_the_result(method):
-    *updates, result = [each async for each in astream("red", Table(), toy_score, method=method, max_tokens=8)]
-    assert isinstance(result, Result)
-    assert all(isinstance(update, Progress) for update in updates)
+@pytest.mark.parametrize(
+    ("method", "scorer"),
+    [(MCTS(), Ban(["lamp"])), (METHODS[1], toy_score), (METHODS[2], toy_score), (Sample(), toy_score)],
+    ids=["mcts", "ppl-mcts-1", "ppl-mcts-4", "sample"],
+)
+async def test_a_stream_never_takes_text_back_and_ends_with_the_result(method, scorer):
+    *updates, result = [each async for each in astream("red", Table(), scorer, method=method, max_tokens=24, seed=0)]
+    assert (type(result), set(map(type, updates))) == (Result, {Progress})
     texts = [*(update.committed for update in updates), result.text]
+    assert len(set(texts)) > 8
     assert all(later.startswith(earlier) for earlier, later in itertools.pairwise(texts))
+
+
+@pytest.mark.parametrize("method", [MCTS(), Rerank(pool=6)], ids=method_id)
+async def test_a_search_that_may_still_choose_another_text_commits_none(method):
+    *updates, result = [each async for each in astream("red", Table(), toy_score, method=method, max_tokens=8, seed=0)]
+    assert (len(result.tokens), "".join(update.committed for update in updates)) == (8, "")
 
 
 async def test_closing_a_stream_stops_the_spending():

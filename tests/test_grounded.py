@@ -9,6 +9,8 @@ from blackbox_mcts import Candidate, InputError, generate, per_sentence
 from fake_server import FakeServer
 from fakes import Says, chat
 
+pytestmark = pytest.mark.slow
+
 SMALL = "cross-encoder/nli-MiniLM2-L6-H768"
 SOURCE = "The Mill is a pub near the river. It serves Indian food, and children are welcome."
 TRUE, FALSE = "The Mill is a pub. It serves Indian food.", "The Mill is a pub. It serves French wine."

@@ -176,6 +176,7 @@ async def test_a_failure_is_not_retried_and_tells_nothing_of_the_upstream(create
     assert not any(secret in caught.value.response.text for secret in ("127.0.0.1", "10.1.2.3", "sk-upstream"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", ["vllm", "openai"])
 async def test_200_streams_at_once_of_which_a_quarter_break(service):
     numbers = itertools.count()

@@ -76,6 +76,7 @@ def test_a_second_run_is_refused_before_it_pays(job, cli):
     assert (outcome.status, "another run" in outcome.err, job.server.requests) == (2, True, 1)
 
 
+@pytest.mark.slow
 def test_a_refused_prompt_is_named_and_the_others_go_on(job, cli):
     job.server.intercept = lambda _, __, body: failure(400, "not that one") if "row7:" in body["prompt"] else None
     outcome = cli(*job.command)

@@ -115,7 +115,7 @@ def test_it_sees_whole_sentences_only(method):
     judge = Polite()
     result = generate(chat(), Says(REPLIES), JudgeScorer(judge, "Is it polite?"), method=method, seed=0)
     seen = [json.loads(query.text.split("Reply")[1].split(": ", 1)[1].split("\n")[0]) for query in judge.queries]
-    assert all(text.endswith(".") for text in seen)
+    assert {text[-1] for text in seen} == {"."}
     assert result.usage.scorer_calls == len(seen) <= 7  # There are five different starts, and two whole texts.
     assert result.satisfied or isinstance(method, PPLMCTS)
 

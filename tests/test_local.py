@@ -17,6 +17,8 @@ from blackbox_adapters.local.prefix_cache import Cursor
 from blackbox_mcts import MCTS, PPLMCTS, Candidate, InputError, ProviderError, Query, Sample, Sampling, Token, generate
 from real_servers import GPT2, SMOLLM2
 
+pytestmark = pytest.mark.slow
+
 TOKENIZER = tiny_models.sentencepiece_tokenizer()
 LLAMA = tiny_models.causal()
 CHAT = [{"role": "user", "content": "Describe a lighthouse."}]

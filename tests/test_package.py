@@ -10,6 +10,8 @@ import pytest
 
 from fake_server import FakeServer
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -56,6 +56,7 @@ def test_the_backup_rule(backup, first):
     assert result.tokens[0] == first
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["red", "fire", "lamp"]), st.integers(1, 30), st.floats(0.1, 6))
 def test_the_early_stop_never_changes_the_exact_search(prompt, simulations, c_puct):
     early, full = (
@@ -72,6 +73,7 @@ def test_the_early_stop_never_changes_the_exact_search(prompt, simulations, c_pu
     assert early.usage.requests <= full.usage.requests
 
 
+@pytest.mark.slow
 def test_the_exact_search_takes_at_most_15_requests_a_token(gpt2, positive):
     result = generate("The hotel room was", gpt2, positive, method=PPLMCTS(wave=1), max_tokens=12)
     assert result.usage.requests <= 15 * 12

@@ -10,6 +10,7 @@ from fake_server import FakeServer
 from processes import lines_in, started, wait_until
 
 pytest.importorskip("ray")
+pytestmark = pytest.mark.slow
 
 SCORER = """
 import os, pathlib

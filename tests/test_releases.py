@@ -146,6 +146,7 @@ def test_its_half_done_batch_is_finished_by_the_same_command(release, cli):
     assert server.requests == sum(each["usage"]["requests"] for each in after[len(before) :]) > 0
 
 
+@pytest.mark.slow
 def test_its_half_done_evaluation_is_finished_by_the_same_command(release, cli):
     before = lines_of("comparison/texts.jsonl")
     with FakeServer() as server:

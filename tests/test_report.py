@@ -10,6 +10,8 @@ from blackbox_mcts import PPLMCTS, Ban, InputError, generate
 from fake_server import FakeServer
 from fakes import Says, Script, Table, chat, each_method, toy_score
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><img src=x>"
 
 

@@ -254,12 +254,12 @@ class Stalls(Says):
             yield step
 
 
-@pytest.mark.parametrize("scorer", [None, Ban(["zeppelin"]), Keywords(["rain"])], ids=str)
+@pytest.mark.parametrize("scorer", [None, Ban(["zeppelin"]), Keywords(["rain"])])
 def test_a_deadline_returns_the_draft_up_to_its_last_sentence(scorer):
     updates = []
     result = generate(chat(), Stalls(STORY), scorer, budget=Budget(max_seconds=0.3), on_progress=updates.append)
     assert (result.text, result.finish_reason, result.satisfied) == ("It was late.", "budget", False)
-    assert all(result.text.startswith(update.committed) for update in updates)
+    assert updates and all(result.text.startswith(update.committed) for update in updates)
 
 
 def test_a_cap_returns_the_longest_clean_draft():
@@ -305,4 +305,4 @@ def test_a_users_method_cannot_change_its_context():
     updates = []
     result = generate("red", Table(), toy_score * Ban(["lamp"]), method=BestOfThree(), on_progress=updates.append)
     assert (result.method, "lamp" in result.text, len(result.tokens)) == ("BestOfThree", False, 30)
-    assert not any(update.committed for update in updates)
+    assert {update.committed for update in updates} == {""}

@@ -86,6 +86,7 @@ async def test_length():
     assert await Length(min_words=2, max_words=3).score(texts) == [0.25, 1, 1, pytest.approx(1 / 6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -100,6 +101,7 @@ async def test_scorers_that_need_no_training(build):
     assert off_topic < 0.5 < on_topic
 
 
+@pytest.mark.slow
 async def test_a_reward_model_with_one_output_needs_no_label():
     model, tokenizer = tiny_models.classifier(["reward"]), tiny_models.sentencepiece_tokenizer()
     [score] = await ClassifierScorer(model, tokenizer=tokenizer).score([Candidate("a is")])

@@ -39,6 +39,7 @@ async def post(url, data, **options):
         return reply.status, await reply.json()
 
 
+@pytest.mark.slow
 async def test_32_callers_get_the_same_text_streamed_and_whole(complete):
     async def streamed(seed):
         return "".join([chunk.choices[0].text async for chunk in await complete(seed=seed, stream=True)])
@@ -148,6 +149,7 @@ async def test_the_key_and_a_full_queue(narrow):
     assert sorted(await asyncio.gather(*map(status, ["sesame"] * 4))) == [200, 200, 429, 429]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_caller_who_hangs_up_stops_the_spending(narrow, stream):
     model, url = narrow
@@ -173,6 +175,7 @@ async def test_the_models_failure_is_a_502_that_tells_the_caller_nothing_of_it(n
     assert (status, "1234" in str(body)) == (502, False)
 
 
+@pytest.mark.slow
 async def test_chat_with_a_real_model_a_label_and_a_schema():
     schema = {"type": "object", "properties": {"open": {"type": "boolean"}}, "required": ["open"]}
     wanted = {

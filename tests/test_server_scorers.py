@@ -99,6 +99,7 @@ def test_the_flags_keep_keys_to_their_own_hosts_and_out_of_files(cli, tmp_path, 
     assert not any(b"sk-" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
+@pytest.mark.slow
 async def test_llama_cpps_reranker(llama_url):
     answers = [
         Candidate(text, prompt="What is the capital of France?")
@@ -113,6 +114,7 @@ async def test_llama_cpps_reranker(llama_url):
             await scorer.score(answers)
 
 
+@pytest.mark.slow
 def test_a_judge_and_a_vote_on_llama_cpp():
     question = chat("What is 2 + 2? Reply in one sentence.")
     with real_servers.llama_server(real_servers.SMOLLM2) as url, RemoteProvider(url) as model:

@@ -190,7 +190,7 @@ def test_a_scorer_that_accepts_only_whole_replies_gets_them():
 def test_a_price_makes_a_scorer_slow_and_is_billed():
     scorer = Slow(price=0.25)
     result = generate(chat(), Says({BAD: 0.6, GOOD: 0.4}), scorer, temperature=0, seed=0)
-    assert all(text[-1] in ".!" for text in scorer.seen)
+    assert scorer.seen and all(text[-1] in ".!" for text in scorer.seen)
     assert (result.text, result.usage.scorer_cost) == (GOOD, 0.25 * len(scorer.seen))
 
 

@@ -106,7 +106,7 @@ def test_a_chat_that_breaks_is_asked_again_and_shows_nothing_twice():
     with FakeServer(counting, intercept=streaming(breaks_after=30, how="end")) as server:
         result = run(server, prompt=chat(), api="openai-chat", on_progress=updates.append)
     assert (result.text, server.requests) == ("".join(WORDS[:100]), 2)
-    assert all(result.text.startswith(update.committed) for update in updates)
+    assert len(updates) > 30 and all(result.text.startswith(update.committed) for update in updates)
 
 
 def test_a_stream_that_never_gives_a_token_fails_after_its_attempts():

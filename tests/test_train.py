@@ -10,6 +10,8 @@ from blackbox_mcts import Candidate, generate
 from blackbox_mcts.cli.train_command import read_examples
 from fakes import DATA, Table
 
+pytestmark = pytest.mark.slow
+
 
 def train_tiny_guide(cli, folder):
     """Texts that start with `a` are `yes`. Only training on prefixes teaches that from one token."""
