@@ -12,6 +12,7 @@ from pathlib import Path
 
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_mcts import PPLMCTS, LogitProvider, Scorer, generate
+from rows import RESULTS, Rows
 
 TOKENS, PROMPTS, DELAY = 20, 5, 0.05
 
@@ -53,18 +54,12 @@ def main():
         names = ("requests", "scored_texts", "round_trips", "seconds")
         return {name: sum(getattr(result.usage, name) for result in results) / tokens for name in names}
 
-    for wave in (1, 16):
-        figures = per_token(wave)
-        print(
-            f"wave {wave:2}:", ", ".join(f"{value:.1f} {name}" for name, value in figures.items() if name != "seconds")
-        )
-    network, scoring, both = (
-        per_token(16, *delays)["seconds"] / DELAY for delays in ((DELAY, 0), (0, DELAY), (DELAY, DELAY))
-    )
-    print(
-        f"wave 16, time in round trips of {DELAY * 1000:.0f} ms: slow network {network:.2f}, slow scorer {scoring:.2f}"
-    )
-    print(f"both slow: {both:.2f} (the larger is {max(network, scoring):.2f}, the sum {network + scoring:.2f})")
+    rows = Rows(RESULTS / "token-search.jsonl")
+    rows.all = []
+    for wave, network, scoring in ((1, 0, 0), (16, 0, 0), (16, DELAY, 0), (16, 0, DELAY), (16, DELAY, DELAY)):
+        figures = {name: round(value, 3) for name, value in per_token(wave, network, scoring).items()}
+        rows.add({"wave": wave, "network_delay": network, "scorer_delay": scoring} | figures)
+        print(rows.all[-1])
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ class Decode(Sample):
     """Sampling that steps out of loops, as the default search does, so that a greedy rival has its chance."""
 
     async def search(self, context):
-        return await super().search(context.without_loops())
+        return await super().search(context.avoiding_repeats(True))
 
 
 class Coded(LogitProvider):

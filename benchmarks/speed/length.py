@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 import time
+from functools import partial
 
 from common import record, timed
 from free_parts import WORDS, FreeModel, FreeScorer, Reciter
@@ -49,38 +50,41 @@ CASES = {
 }
 
 
-def seconds(scorer, tokens, **options):
-    """The least of several, each on another text, since constraints remember some."""
+def ratio(one, other, turns=10):
+    """Of the least times. They take turns, so that a slow spell of the machine meets both."""
+    ones, others = zip(*((one(turn), other(turn)) for turn in range(1, 1 + turns)), strict=True)
+    return min(ones) / min(others)
 
-    def one(turn):
-        own = [token.replace(WORDS[0].strip(), "x" * turn) for token in tokens]
-        started = time.process_time()
-        result = lib.generate([{"role": "user", "content": "Go"}], Reciter(own), scorer, max_tokens=5000, **options)
-        assert result.satisfied and len(result.tokens) == len(tokens), result
-        return time.process_time() - started
 
-    return min(map(one, range(1, 9)))
+def pace(scorer, tokens, turn, **options):
+    """Seconds a token. Each turn has another text, since constraints remember some."""
+    own = [token.replace(WORDS[0].strip(), "x" * turn) for token in tokens]
+    started = time.process_time()
+    result = lib.generate([{"role": "user", "content": "Go"}], Reciter(own), scorer, max_tokens=5000, **options)
+    assert result.satisfied and len(result.tokens) == len(tokens), result
+    return (time.process_time() - started) / len(tokens)
+
+
+def growth(scorer, text, **options):
+    return 10 * ratio(*(partial(pace, scorer, text(size), **options) for size in (2000, 200)))
+
+
+def steered(model, method, tokens, _):
+    options = {"method": method, "max_tokens": tokens, "seed": 0, "clock": time.process_time}
+    return timed(lib.generate, "It", model, FreeScorer(), **options)
 
 
 def main():
-    def growth(scorer, text, **options):
-        short, long = text(200), text(2000)
-        return 10 * seconds(scorer, long, **options) / len(long) / (seconds(scorer, short, **options) / len(short))
-
     ratios = {name: growth(*case) for name, case in CASES.items()}
     record("2,000 tokens against 200", **ratios, max_sentences=growth(None, prose, max_sentences=MANY // 2))
     phrases = [f"{first}{second} zeppelin" for first in WORDS[:500] for second in WORDS[1:21]]
-    record(
-        "10,000 phrases against one", ratio=seconds(lib.Ban(phrases), prose(500)) / seconds(CASES["Ban"][0], prose(500))
-    )
-    model = FreeModel()
-
-    def steered(method, tokens):
-        options = {"method": method, "max_tokens": tokens, "seed": 0, "clock": time.process_time}
-        return timed(lib.generate, "It", model, FreeScorer(), **options)
-
-    methods = lib.MCTS(), lib.PPLMCTS()
-    record("1,000 tokens against 100", **{each.name: steered(each, 1000) / steered(each, 100) for each in methods})
+    bans = lib.Ban(phrases), CASES["Ban"][0]
+    record("10,000 phrases against one", ratio=ratio(*(partial(pace, ban, prose(500)) for ban in bans)))
+    ratios = {
+        method.name: ratio(*(partial(steered, FreeModel(), method, size) for size in (1000, 100)), turns=3)
+        for method in (lib.MCTS(), lib.PPLMCTS())
+    }
+    record("1,000 tokens against 100", **ratios)
 
 
 if __name__ == "__main__":
