@@ -38,6 +38,12 @@ def llama_url():
         yield url
 
 
+@pytest.fixture(scope="session")
+def chat_url():
+    with real_servers.llama_server(real_servers.SMOLLM2) as url:
+        yield url
+
+
 @pytest.fixture(scope="session", autouse=True)
 def short_backoff():
     with pytest.MonkeyPatch.context() as patch:
@@ -74,5 +80,11 @@ def toy_scorer_flag(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"gpt2", "smollm2", "positive", "llama_url"} & set(item.fixturenames):
+        if {"gpt2", "smollm2", "positive", "llama_url", "chat_url"} & set(item.fixturenames):
             item.add_marker("slow")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick tier does not wait for the imports of files that it has no test in."""
+    is_a_module = collection_path.suffix == ".py" and config.option.markexpr == "not slow"
+    return (is_a_module and "\npytestmark = pytest.mark.slow" in collection_path.read_text(encoding="utf-8")) or None

@@ -1,28 +1,78 @@
 """The examples of the README and the docs, as they are written."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import blackbox_adapters
-from blackbox_mcts import parse_rules
+import blackbox_mcts
+from blackbox_mcts import parse_rules, testing
+from processes import serving
 
 ROOT = Path(__file__).parents[1]
+SERVER = "http://127.0.0.1:8080"
 
 
 def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
 
 
+def first_command(page):
+    return shlex.split(blocks(page, "sh")[0].replace("\\\n", "").splitlines()[0], comments=True)[1:]
+
+
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/rules.md", "docs/typed-answers.md", "docs/extending.md", "docs/judges-and-votes.md"]
+    ("number", "printed"), [(0, r"(?s)\w.* (True|False) \d+"), (1, r"Order\(.+\)"), (2, r"\S+ \{.+\}")]
 )
+def test_each_example_of_the_readme_runs_alone_in_six_lines(chat_url, capsys, number, printed):
+    example = blocks("README.md", "python")[number]
+    exec(example.replace(SERVER, chat_url), {})
+    assert re.search(printed, capsys.readouterr().out)
+    assert len(list(filter(None, example.splitlines()))) <= 6
+
+
+@pytest.mark.parametrize("page", ["rules", "typed-answers", "extending", "judges-and-votes"])
 def test_the_python_examples_run(page, smollm2, monkeypatch):
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda name: smollm2)
     names = {"__name__": "example"}
-    exec("\n".join(blocks(page, "python")), names)
-    assert "result" not in names or names["result"].satisfied
+    exec("\n".join(blocks(f"docs/{page}.md", "python")), names)
+    assert page == "extending" or names["result"].satisfied  # That page asserts for itself.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "quicker"),
+    [
+        ("methods", []),
+        ("scorers", ["--effort=low"]),
+        ("batch", ["--effort=low"]),
+        ("evaluate", ["--max-tokens=3", "--judge=none", "--perplexity-model=none"]),
+    ],
+)
+def test_a_pages_first_command_runs(cli, tmp_path, monkeypatch, page, quicker):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("prompt,words\nThe hotel,pool\n")
+    Path("prompts.txt").write_text("The hotel\n")
+    outcome = cli(*first_command(f"docs/{page}.md"), "--seed=0", *quicker)
+    assert outcome.status == 0, outcome.err
+
+
+def test_the_serving_example_runs(chat_url, tmp_path):
+    (phrases := tmp_path / "phrases.txt").write_text("luxurious\n")
+    flags = [
+        {SERVER: chat_url, "phrases.txt": phrases}.get(each, each) for each in first_command("docs/serving.md")[1:]
+    ]
+    names = {}
+    with serving(*flags, "--max-tokens=40", "--seed=0") as url:
+        exec(blocks("docs/serving.md", "python")[0].replace("http://127.0.0.1:8000/v1", url), names)
+    assert "breakfast" in names["reply"].choices[0].message.content.lower()
+
+
+def test_the_reference_has_every_public_name():
+    listed = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text(encoding="utf-8")))
+    assert {*blackbox_mcts.__all__, *blackbox_adapters.__all__, *testing.__all__} - listed == set()
 
 
 def test_the_rules_file_is_read():

@@ -1,8 +1,6 @@
 import math
 
 import pytest
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import real_servers
 from blackbox_mcts import Budget, GeDiProvider, InputError, Query, Sample, Token, generate
@@ -53,6 +51,9 @@ def test_it_runs_under_every_search_within_a_cap(method):
 
 
 async def test_it_equals_plain_forward_passes_of_a_real_model(gpt2):
+    import torch  # Here, so that the quick tier need not wait for it.
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
     codes = {"good": "A glowing review:\n", "bad": "An angry review:\n"}
     provider = GeDiProvider(gpt2, gpt2, codes=codes, label="good", candidates=8)
     top = await provider.next_tokens(Query("The room was", top_k=8))

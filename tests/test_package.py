@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fake_server import FakeServer
+from test_docs import SERVER, blocks, first_command
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs(source, tmp_path, toy_scorer_flag):
+def test_an_installed_copy_runs_the_readmes_first_examples(source, tmp_path, chat_url):
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
         [package] = (tmp_path / "dist").glob("*.whl")
@@ -37,9 +37,8 @@ def test_an_installed_copy_runs(source, tmp_path, toy_scorer_flag):
     assert {file.relative_to(site) for file in site.glob("blackbox_mcts/**/*.py")} == {
         file.relative_to(ROOT) for file in ROOT.glob("blackbox_mcts/**/*.py")
     }
-    with FakeServer() as server:
-        command = [site / "bin/blackbox-mcts", "generate", "red", "--url", server.url, toy_scorer_flag, "--seed=0"]
-        assert "lamp" in run(*command, **outside)
+    assert "sea" in run(site / "bin/blackbox-mcts", *first_command("README.md"), **outside)
+    assert run(sys.executable, "-c", blocks("README.md", "python")[0].replace(SERVER, chat_url), **outside).strip()
 
 
 def example(name, capsys, monkeypatch, *arguments):

@@ -2,7 +2,6 @@ import math
 
 import pytest
 
-import tiny_models
 from blackbox_adapters import ClassifierScorer, TopicScorer, ZeroShotScorer
 from blackbox_mcts import (
     MCTS,
@@ -103,6 +102,8 @@ async def test_scorers_that_need_no_training(build):
 
 @pytest.mark.slow
 async def test_a_reward_model_with_one_output_needs_no_label():
+    import tiny_models  # Here, so that the quick tier need not wait for torch.
+
     model, tokenizer = tiny_models.classifier(["reward"]), tiny_models.sentencepiece_tokenizer()
     [score] = await ClassifierScorer(model, tokenizer=tokenizer).score([Candidate("a is")])
     assert score == pytest.approx(model(**tokenizer("a is", return_tensors="pt")).logits.sigmoid().item(), abs=1e-5)

@@ -144,12 +144,6 @@ def test_a_stream_has_the_text_of_a_whole_reply_and_is_rewound(remote):
     assert (mended.text.startswith(" a mess. The"), " door " in mended.text, mended.satisfied) == (True, False, True)
 
 
-@pytest.fixture(scope="module")
-def chat_url():
-    with real_servers.llama_server(real_servers.SMOLLM2) as url:
-        yield url
-
-
 @pytest.fixture(params=["local", "llamacpp", "openai-chat"])
 def chat_model(request):
     if request.param == "local":
