@@ -28,7 +28,7 @@ def first_command(page):
 )
 def test_each_example_of_the_readme_runs_alone_in_six_lines(chat_url, capsys, number, printed):
     example = blocks("README.md", "python")[number]
-    exec(example.replace(SERVER, chat_url), {})
+    exec(example.replace(SERVER, chat_url), {"__name__": "example"})
     assert re.search(printed, capsys.readouterr().out)
     assert len(list(filter(None, example.splitlines()))) <= 6
 
