@@ -1,7 +1,6 @@
 """The examples of the README and the docs, as they are written."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -9,18 +8,8 @@ import pytest
 import blackbox_adapters
 import blackbox_mcts
 from blackbox_mcts import parse_rules, testing
+from pages import ROOT, SERVER, blocks, first_command
 from processes import serving
-
-ROOT = Path(__file__).parents[1]
-SERVER = "http://127.0.0.1:8080"
-
-
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"))
-
-
-def first_command(page):
-    return shlex.split(blocks(page, "sh")[0].replace("\\\n", "").splitlines()[0], comments=True)[1:]
 
 
 @pytest.mark.parametrize(

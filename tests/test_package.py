@@ -4,15 +4,12 @@ import os
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from test_docs import SERVER, blocks, first_command
+from pages import ROOT, SERVER, blocks, first_command
 
 pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[1]
 
 
 def run(*command, **options):

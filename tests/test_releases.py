@@ -1,9 +1,7 @@
 """The two promises: what was written for a release still runs, and what was stored with it still opens."""
 
 import json
-import re
 import runpy
-import shlex
 import shutil
 import sys
 
@@ -16,6 +14,7 @@ from blackbox_mcts.cli.flags import build_parser
 from blackbox_mcts.testing import check_provider, check_scorer
 from fake_server import FakeServer
 from fakes import DATA, Table, each_method, toy_score
+from pages import arguments_of, blocks, shell_lines
 from processes import serving
 
 
@@ -25,9 +24,8 @@ def release(request, tmp_path, monkeypatch):
     return request.param
 
 
-def blocks(release, language):
-    pages = sorted((release / "docs").iterdir())
-    return [each for page in pages for each in re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())]
+def pages_of(release):
+    return sorted((release / "docs").iterdir())
 
 
 def lines_of(file):
@@ -62,8 +60,8 @@ def test_every_flag_is_still_taken(release):
 
 
 def test_its_documented_commands_still_parse(release):
-    lines = [line for block in blocks(release, "sh") for line in block.replace("\\\n", "").splitlines()]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(("blackbox", "scripts/run"))]
+    lines = [line for page in pages_of(release) for line in shell_lines(page)]
+    commands = [arguments_of(line) for line in lines if line.startswith(("blackbox", "scripts/run"))]
     assert len(commands) > 8
     for words in commands:
         assert build_parser().parse_args(words).command == words[0]
@@ -74,7 +72,7 @@ def test_its_documented_python_still_runs(release, tmp_path, monkeypatch, gpt2, 
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda *name: gpt2)
     monkeypatch.setattr(blackbox_adapters, "ClassifierScorer", lambda label: positive)
     with FakeServer() as model, serving("--url", model.url, "--api=openai") as url:
-        for block in blocks(release, "python"):
+        for block in (each for page in pages_of(release) for each in blocks(page, "python")):
             names = {
                 "GeDiProvider": GeDiProvider,
                 "model": gpt2,

@@ -115,12 +115,12 @@ async def test_llama_cpps_reranker(llama_url):
 
 
 @pytest.mark.slow
-def test_a_judge_and_a_vote_on_llama_cpp():
+def test_a_judge_and_a_vote_on_llama_cpp(chat_url):
     question = chat("What is 2 + 2? Reply in one sentence.")
-    with real_servers.llama_server(real_servers.SMOLLM2) as url, RemoteProvider(url) as model:
+    with RemoteProvider(chat_url) as model:
         judge = JudgeScorer(model, "Is the reply about numbers?")
         judged = generate(question, model, per_sentence(judge), min_score=0.01, temperature=0, max_tokens=24)
-        with RemoteProvider(url, api="openai-chat") as chat_only:
+        with RemoteProvider(chat_url, api="openai-chat") as chat_only:
             voted = generate(question, chat_only, judge, method=Vote(), min_score=0.01, max_tokens=24, seed=0)
     assert (judged.satisfied, 0.01 < judged.score < 1, judged.usage.requests) == (True, True, 1)
     assert judged.usage.scorer_requests == judged.usage.scorer_calls == judged.usage.scorer_generated_tokens >= 1
