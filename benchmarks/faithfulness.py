@@ -10,9 +10,10 @@ import random
 import re
 from statistics import mean
 
+from blackbox_mcts.constraints.per_sentence import sentences_of
+
 from blackbox_adapters import Grounded
 from blackbox_mcts import Candidate, agenerate
-from blackbox_mcts.constraints.per_sentence import sentences_of
 from rows import Rows, figures, for_each, parser_for, provider_for, read_jsonl, table
 
 REPORTED = 40

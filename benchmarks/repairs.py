@@ -1,6 +1,6 @@
-"""What each default repair does to a real reply, beside asking once with the same seed. A rerun resumes.
+"""What each default repair does to a real reply, and with `--once` what the model says unsteered. A rerun resumes.
 
-python benchmarks/repairs.py --url URL --name NAME [--suite NAME ...] [--tuning]
+python benchmarks/repairs.py --url URL --name NAME [--suite NAME ...] [--tuning] [--once]
 
 The cases are in cases/repairs.jsonl. Whether a reply states something false is for a reader to judge, so
 `--show` prints the texts.
@@ -74,7 +74,8 @@ def summary(suite, rows):
         count(lambda row: row["satisfied"]),
         count(lambda row: "[redacted]" in row["text"]),
         f"{mean(row['requests'] for row in rows):.1f} ({max(row['requests'] for row in rows)})",
-        f"{sum(row['billed_tokens'] for row in rows) / sum(row['once']['billed_tokens'] for row in rows):.2f}",
+        f"{mean(row['billed_tokens'] for row in rows):.0f}",
+        f"{mean(row['once']['billed_tokens'] for row in rows):.0f}" if all(row["once"] for row in rows) else "",
     ]
 
 
@@ -85,6 +86,7 @@ async def main():
     parser.add_argument("--name", required=True, help="of the route, for the results' file")
     parser.add_argument("--suite", nargs="+", choices=MAX_TOKENS, default=list(MAX_TOKENS))
     parser.add_argument("--tuning", action="store_true", help="use the other half of the cases")
+    parser.add_argument("--once", action="store_true", help="also ask once, with the same seed")
     parser.add_argument("--show", action="store_true")
     parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--jobs", type=int, default=4)
@@ -94,19 +96,20 @@ async def main():
 
     async def compare(number, case):
         options = {"seed": number, "max_tokens": MAX_TOKENS[case["suite"]]}
-        once = await agenerate(case["messages"], model, **options)
         ours = await agenerate(case["messages"], model, constraint_of(case), **options)
-        first = {"text": once.text, "billed_tokens": once.usage.billed_tokens}
-        rows.add({"suite": case["suite"], "case": number} | recorded(ours) | {"once": first})
+        once = recorded(await agenerate(case["messages"], model, **options)) if flags.once else None
+        rows.add({"suite": case["suite"], "case": number} | recorded(ours) | {"once": once})
 
     chosen = [pair for pair in enumerate(CASES) if pair[1]["suite"] in flags.suite]
     wanted = [pair for pair in chosen if pair[1]["tuning"] == flags.tuning and not rows.where(case=pair[0])]
     await for_each(wanted, compare, flags.jobs)
     for row in sorted(rows.all, key=lambda row: row["case"]) if flags.show else ():
         if row["suite"] in flags.suite:
-            print(f"{row['case']} {CASES[row['case']]['messages'][-1]['content']!r}\n  once: {row['once']['text']!r}")
+            print(row["case"], repr(CASES[row["case"]]["messages"][-1]["content"]))
+            if row["once"] and row["once"]["text"] != row["text"]:
+                print(f"  once: {row['once']['text']!r}")
             print(f"  {'ours' if row['satisfied'] else 'not satisfied'}: {row['text']!r}")
-    columns = ["", "cases", "needed a repair", "good", "satisfied", "redacted", "requests (most)", "bill"]
+    columns = ["", "cases", "needed a repair", "good", "satisfied", "redacted", "requests (most)", "billed", "once"]
     print(table(columns, [summary(suite, rows.where(suite=suite)) for suite in flags.suite]))
 
 

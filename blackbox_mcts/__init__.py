@@ -7,13 +7,15 @@ from blackbox_mcts.batch.api import agenerate_batch, generate_batch
 from blackbox_mcts.batch.runner import BatchSummary
 from blackbox_mcts.billing.budget import Budget
 from blackbox_mcts.billing.meter import Meter
+from blackbox_mcts.constraint import Constraint, Format
+from blackbox_mcts.constraints.asked_after import per_sentence, when_finished
+from blackbox_mcts.constraints.checker import checker, hard
 from blackbox_mcts.constraints.choice import Choice
 from blackbox_mcts.constraints.count import Count
 from blackbox_mcts.constraints.edges import EndsWith, StartsWith
 from blackbox_mcts.constraints.forbid import Forbid, LetterCase
 from blackbox_mcts.constraints.nth import Nth
 from blackbox_mcts.constraints.pattern import Regex
-from blackbox_mcts.constraints.per_sentence import per_sentence
 from blackbox_mcts.constraints.words import Ban, Keywords
 from blackbox_mcts.errors import BlackboxError, InputError, PrefixError, ProviderError, ScorerError
 from blackbox_mcts.generation import agenerate, astream, generate
@@ -22,14 +24,38 @@ from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.methods.ppl_mcts.method import PPLMCTS
 from blackbox_mcts.methods.rerank import Rerank, Sample
 from blackbox_mcts.methods.vote.method import Vote
-from blackbox_mcts.provider import Capabilities, Ending, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
-from blackbox_mcts.result import Progress, Result, Usage, Verdict
-from blackbox_mcts.scorer import Candidate, Scorer, Violation
-from blackbox_mcts.scorers.function import checker, hard, when_finished
+from blackbox_mcts.provider import (
+    Capabilities,
+    Ending,
+    Hints,
+    LogitProvider,
+    Query,
+    Sampling,
+    Span,
+    Step,
+    Token,
+    TopTokens,
+)
+from blackbox_mcts.result import Overruled, Progress, Result, Usage, Verdict
+from blackbox_mcts.scorer import Candidate, Scorer
 from blackbox_mcts.scorers.judge import JudgeScorer
 from blackbox_mcts.scorers.length import Length
 from blackbox_mcts.search.context import SearchContext
 from blackbox_mcts.text.answers import boxed, last_number
+from blackbox_mcts.violation import (
+    Ask,
+    Block,
+    Insert,
+    Missing,
+    Place,
+    Redact,
+    Redraft,
+    Replace,
+    Rewind,
+    Reword,
+    Shorten,
+    Violation,
+)
 
 if TYPE_CHECKING:
     from blackbox_mcts.constraints.data import parse_rules
@@ -39,19 +65,25 @@ if TYPE_CHECKING:
 __all__ = [
     "MCTS",
     "PPLMCTS",
+    "Ask",
     "Ban",
     "BatchSummary",
     "BlackboxError",
+    "Block",
     "Budget",
     "Candidate",
     "Capabilities",
     "Choice",
+    "Constraint",
     "Count",
     "Ending",
     "EndsWith",
     "Forbid",
+    "Format",
     "GeDiProvider",
+    "Hints",
     "InputError",
+    "Insert",
     "JsonSchema",
     "JudgeScorer",
     "Keywords",
@@ -60,19 +92,28 @@ __all__ = [
     "LogitProvider",
     "Meter",
     "Method",
+    "Missing",
     "Nth",
+    "Overruled",
+    "Place",
     "PrefixError",
     "Progress",
     "ProviderError",
     "Query",
+    "Redact",
+    "Redraft",
     "Regex",
+    "Replace",
     "Rerank",
     "Result",
+    "Rewind",
+    "Reword",
     "Sample",
     "Sampling",
     "Scorer",
     "ScorerError",
     "SearchContext",
+    "Shorten",
     "Span",
     "StartsWith",
     "Step",

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     n: int
     seed: int | None
     min_score: float
+    min_confidence: float | None
     budget: Budget | None
     cache: str | PathLike[str] | None
     request_fields: Mapping[str, Any] | None
@@ -55,7 +56,7 @@ def generate(
         on_progress: Called, on the search's own thread, whenever the best text changes.
         report: An HTML file to write, which shows the tree and why this text won.
         method: `MCTS()` (the default), `PPLMCTS()`, `Rerank()`, `Sample()` or your own `Method`.
-        max_tokens: The longest answer: 512 for a chat or a schema with no soft scorer, and otherwise 30.
+        max_tokens: The longest answer: 2,048 for a chat or a schema, and otherwise 30.
         max_thinking_tokens: The longest that a thinking model may think before it (2,048).
         temperature: In place of the method's.
         top_p: In place of the method's.
@@ -64,6 +65,7 @@ def generate(
         n: How many different texts to find (1). The runners-up are in `Result.alternatives`.
         seed: The same seed gives the same text. By default a fresh one, reported in the result.
         min_score: What each soft scorer must reach for the text to be `satisfied` (0.5).
+        min_confidence: The same for each value under a format, for a label's share and for a vote's.
         budget: Caps on requests, seconds and money.
         cache: An SQLite file that keeps the model's replies.
         request_fields: Fields of OpenAI's API for this generation's requests, such as `tools`. An endpoint that

@@ -14,7 +14,8 @@ from blackbox_mcts.text.messages import calls_of, plain, text_of
 
 MAX_PROMPT_CHARACTERS = 4_000_000
 TOKENS_OF_A_CONTINUATION = 30
-TOKENS_OF_A_REPLY = 512
+TOKENS_OF_A_REPLY = 2048
+_TOKENS_OF_A_USUAL_REPLY = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Job:
     n: int = 1
     seed: int | None = None
     min_score: float = 0.5
+    min_confidence: float | None = None
     budget: Budget | None = None
     cache: str | PathLike[str] | None = None
     request_fields: Mapping[str, Any] | None = None
@@ -48,6 +50,8 @@ class Job:
             require_between("top_p", self.top_p, 0.01, 1)
         require_count("n", self.n, most=1000)
         require_between("min_score", self.min_score, 0, 1)
+        if self.min_confidence is not None:
+            require_between("min_confidence", self.min_confidence, 0, 1)
         if self.max_sentences is not None:
             require_count("max_sentences", self.max_sentences)
         if self.seed is not None:
@@ -63,6 +67,10 @@ class Job:
 
     def length_limit(self, *, runs_to_its_end: bool) -> int:
         return self.max_tokens or (TOKENS_OF_A_REPLY if runs_to_its_end else TOKENS_OF_A_CONTINUATION)
+
+    def expected_length(self, limit: int) -> int:
+        """What to plan for. A limit that the user did not set says nothing about the reply."""
+        return limit if self.max_tokens else min(limit, _TOKENS_OF_A_USUAL_REPLY)
 
     @property
     def stops(self) -> tuple[str, ...]:

@@ -51,6 +51,19 @@ class Score:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Overruled:
+    """Something that the model wrote, and that was struck out."""
+
+    rule: str
+    repair: str  # "reword", "rewind", "redraft", "replace", "shorten", "cut", "ask", "redact" or "block".
+    start: int  # Its place in the final text. Up to `end` stands what we wrote in its place, if anything.
+    end: int
+    text: str
+    probability: float | None  # That the model gave it, if that is known.
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Completion:
     """One text. `prompt + text` is the whole, and `tokens` joins to `text`."""
 
@@ -63,6 +76,7 @@ class Completion:
     finish_reason: FinishReason
     reason: str | None = None  # Why a finished text is not satisfied.
     forced: list[tuple[int, int]] = field(default_factory=list, hash=False)  # Parts of `text` that we wrote.
+    overruled: tuple[Overruled, ...] = ()
     reasoning: str | None = None  # A thinking model's thoughts.
     value: Any = field(default=None, hash=False)  # The parsed object, the label, or a vote's answer.
     confidence: dict[str, float] | None = field(default=None, hash=False)  # For each JSON pointer.
@@ -70,8 +84,9 @@ class Completion:
     logprobs: list[dict[str, Any]] | None = field(default=None, hash=False)  # Likewise, if they were asked for.
 
     def _plain(self) -> dict[str, Any]:
-        own = {each.name: getattr(self, each.name) for each in fields(Completion)}
-        return own | {"scores": list(map(asdict, self.scores)), "value": self._plain_value()}
+        plain = {member.name: getattr(self, member.name) for member in fields(Completion)}
+        records = {"scores": list(map(asdict, self.scores)), "overruled": list(map(asdict, self.overruled))}
+        return plain | records | {"value": self._plain_value()}
 
     def _plain_value(self) -> Any:
         """A Pydantic object or a dataclass is given as the JSON that it came from."""

@@ -9,29 +9,33 @@ from dataclasses import replace
 from blackbox_mcts.billing.billed import abilities_of, billed
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.billing.meter import Account, Meter
-from blackbox_mcts.constraints.base import as_constraint
+from blackbox_mcts.constraint import Constraint, as_constraint
 from blackbox_mcts.constraints.conflicts import require_compatible, require_room
-from blackbox_mcts.constraints.per_sentence import PerSentence
 from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, describe
 from blackbox_mcts.job import Job, checked_prompt, checked_provider
-from blackbox_mcts.method import Method, Unstated
+from blackbox_mcts.method import Method
 from blackbox_mcts.methods.mcts.method import MCTS
-from blackbox_mcts.methods.rerank import RerankUntilSatisfied
-from blackbox_mcts.methods.vote.method import Vote
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
 from blackbox_mcts.result import Progress, Result, Usage
 from blackbox_mcts.runtime.seeds import derive_seed
-from blackbox_mcts.scorer import ScorerLike, is_hard, step_of, terms_of
+from blackbox_mcts.scorer import ScorerLike, step_of, terms_of
+from blackbox_mcts.search.best_so_far import BestSoFar
+from blackbox_mcts.search.builder import PrefixBuilder
+from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.completion import completion_of
 from blackbox_mcts.search.context import SearchContext
-from blackbox_mcts.search.memo import Purse
+from blackbox_mcts.search.draft import DraftOptions
+from blackbox_mcts.search.drafts import Drafts
+from blackbox_mcts.search.gate import Gate, finish_of
+from blackbox_mcts.search.memo import ScorerBudget
 from blackbox_mcts.search.model import Model, Style
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.rating import Rater, Rating, is_soft
-from blackbox_mcts.search.rules import Rules
-from blackbox_mcts.search.standing import Standing
+from blackbox_mcts.search.rating import Rater, Rating
+from blackbox_mcts.search.repair.redact import secrets_in
+from blackbox_mcts.search.setup import Setup
+from blackbox_mcts.search.slow_checks import SlowChecks
 from blackbox_mcts.search.trace import NoTrace, Trace
-from blackbox_mcts.text.messages import last_user_text, text_of
+from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.text.opening import THINK
 from blackbox_mcts.text.sentences import sentence_ends
 
@@ -58,18 +62,16 @@ class Run:
         self._on_text = on_text
         self._prompt = checked_prompt(prompt)
         self._provider = checked_provider(provider)
-        self._terms = terms_of(scorer)
-        require_compatible([scorer for scorer, _ in self._terms])
-        self._constraints = [as_constraint(scorer) for scorer, _ in self._terms if is_hard(scorer)]
-        self._soft_scorers = [scorer for scorer, _ in self._terms if is_soft(scorer)]
-        self._has_soft_scorers = bool(self._soft_scorers)
+        self._terms = [(as_constraint(term) if term.is_hard else term, weight) for term, weight in terms_of(scorer)]
+        self._constraints = [term for term, _ in self._terms if isinstance(term, Constraint)]
+        self._soft_scorers = [term for term, _ in self._terms if not isinstance(term, Constraint)]
+        require_compatible(self._constraints)
         self._job = job
         self._on_progress = on_progress
         self._seed = secrets.randbits(31) if job.seed is None else job.seed
         self._meter = Meter(job.budget, account)
         self._trace = trace or NoTrace()
-        self._method = job.method or MCTS(fallback=True)
-        self._may_fall_back = isinstance(self._method, MCTS) and self._method.fallback
+        self._method = self._asked_for = job.method or MCTS()
         self._chosen: list[Rating] = []
         self._released = ""
 
@@ -119,7 +121,7 @@ class Run:
         """Only a request shows that an endpoint serves chat alone, or does not continue a reply after all."""
         before, now = self._model.abilities, await self._abilities()
         has_changed = (before.continues, before.chat_route) != (now.continues, now.chat_route)
-        can_go_on = now.continues or self._may_fall_back or not self._method.needs_prefixes
+        can_go_on = now.continues or self._for_whole_replies() is not None
         return has_changed and can_go_on and not self._released
 
     async def _prepare(self) -> None:
@@ -130,53 +132,65 @@ class Run:
         encoded = None if abilities.chat_route else await self._provider.encode_prompt(sent)
         fields = job.request_fields or {}
         query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, fields=fields, meter=self._meter)
-        is_open_ended = not isinstance(prompt, str) or any(each.has_an_end for each in self._constraints)
-        max_tokens = job.length_limit(runs_to_its_end=is_open_ended and not self._steers_words())
-        require_room(self._constraints, max_tokens)
+        self._checks = self._checks_for(query, abilities)
+        builder = self._checks.builder
+        self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
+        self._model.lists_always = job.logprobs is not None
+        budget = ScorerBudget(meter=self._meter, cache=job.cache, on_refusal=self._model.exhaust)
+        slow = SlowChecks(self._constraints, builder, job.min_score, budget)
+        self._gate = Gate(self._checks, job.min_confidence)
+        self._rater = Rater(self._terms, self._gate, slow, job.min_score, self._trace, budget)
+        # Some chat templates open the thoughts themselves.
+        is_thinking = b"".join(token.data for token in (encoded or ())[-8:]).rstrip().endswith(THINK.encode())
+        cheap = [constraint for constraint in self._constraints if not step_of(constraint)]
+        root = Prefix(
+            opening=THINK if is_thinking else "", secrets=secrets_in(builder.conversation.confidential, cheap)
+        )
+        streams = job.n == 1 and self._method.drafts_once(has_soft_scorers=bool(self._soft_scorers))
+        self._best = BestSoFar(
+            root, self._publish, streams=streams, is_watched=bool(self._on_progress or self._on_text)
+        )
+        self._drafts = Drafts(
+            model=self._model, checks=self._checks, slow=slow, trace=self._trace, best=self._best, root=root
+        )
+
+    def _checks_for(self, query: Query, abilities: Capabilities) -> Checks:
+        job, constraints = self._job, self._constraints
+        formats = [constraint.format for constraint in constraints if constraint.format]
+        is_chat = not isinstance(self._prompt, str) or abilities.chat_route
+        has_a_value = any(format.has_a_value for format in formats)
+        max_tokens = job.length_limit(runs_to_its_end=is_chat or has_a_value)
+        require_room(constraints, max_tokens)
         room = self._room(query, abilities, max_tokens)
-        self._rules = Rules(
-            prompt=prompt if isinstance(prompt, str) else last_user_text(prompt),
-            conversation="" if isinstance(prompt, str) else "\n".join(map(text_of, prompt)),
-            chat=not isinstance(prompt, str) or abilities.chat_route,
-            owes_space=sent != prompt,
+        builder = PrefixBuilder(
+            conversation=Conversation.of(self._prompt),
+            chat=is_chat,
+            needs_a_space=query.prompt != self._prompt,
             max_tokens=min(room, max_tokens),
             max_thinking_tokens=job.max_thinking_tokens,
             max_size=room,
-            max_sentences=job.max_sentences,
-            stops=job.stops,
-            constraints=self._constraints,
-            reviews_sentences=any(isinstance(scorer, PerSentence) for scorer, _ in self._terms),
+            # A value ends by itself. Ended anywhere else, it would be another value.
+            max_sentences=None if has_a_value else job.max_sentences,
+            stops=() if has_a_value else job.stops,
+            formats=formats,
+            recase=next((constraint.recase for constraint in constraints if constraint.recase), None),
         )
-        self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
-        self._model.lists_always = job.logprobs is not None
-        purse = Purse(meter=self._meter, cache=job.cache, on_refusal=self._model.exhaust)
-        self._rater = Rater(self._terms, self._rules, job.min_score, self._trace, purse)
-        # Some chat templates open the thoughts themselves.
-        is_thinking = b"".join(token.data for token in (encoded or ())[-8:]).rstrip().endswith(THINK.encode())
-        self._root = Prefix(opening=THINK * is_thinking)
-        streams = job.n == 1 and self._method.drafts_once(has_soft_scorers=self._has_soft_scorers)
-        self._standing = Standing(
-            self._root, self._publish, streams=streams, is_watched=bool(self._on_progress or self._on_text)
-        )
+        return Checks(builder, constraints, continues=abilities.continues, offers_tools="tools" in query.fields)
 
-    def _steers_words(self) -> bool:
-        """Whether soft scorers make for a wide search, which suits a short text."""
-        method = self._method
-        if isinstance(method, Vote) or (isinstance(method, MCTS) and method.step):
-            return False
-        return self._has_soft_scorers and not any(map(step_of, self._soft_scorers))
+    @property
+    def _has_cheap_scorers(self) -> bool:
+        """Whether soft scorers make for a wide search."""
+        return bool(self._soft_scorers) and not any(map(step_of, self._soft_scorers))
+
+    def _for_whole_replies(self) -> Method | None:
+        return self._asked_for.for_whole_replies(has_cheap_scorers=self._has_cheap_scorers)
 
     def _suited_to(self, abilities: Capabilities) -> Method:
-        method = self._method
-        if abilities.continues or not method.needs_prefixes:
+        if method := self._asked_for if abilities.continues else self._for_whole_replies():
             return method
-        if not self._may_fall_back:
-            raise InputError(
-                f"this endpoint cannot continue a prefix, which {method.name} needs; "
-                "leave the method out, or use rerank with sampled proposals or a completions endpoint."
-            )
-        return (
-            RerankUntilSatisfied(temperature=method.temperature, top_p=method.top_p) if self._steers_words() else method
+        raise InputError(
+            f"this endpoint cannot continue a prefix, which {self._asked_for.name} needs; "
+            "leave the method out, or use rerank with sampled proposals or a completions endpoint."
         )
 
     def _room(self, query: Query, abilities: Capabilities, max_tokens: int) -> int:
@@ -188,57 +202,88 @@ class Run:
                 f"the prompt has {query.length:,} tokens, and the model's context holds {abilities.context:,}; "
                 "shorten the prompt."
             )
-        if room < max_tokens:
+        if room < self._job.expected_length(max_tokens):
             log.warning("The model's context leaves room for only %d more tokens.", room)
         return room
 
-    def _context(self, turn: int) -> SearchContext:
-        job, method = self._job, self._method
-        usual = [each.temperature for each in self._rules.formats if each.temperature is not None]
-        # Samples that are all alike would leave a soft scorer nothing to choose from.
-        is_free = isinstance(method.temperature, Unstated) and not self._has_soft_scorers
-        own = usual[0] if usual and is_free else float(method.temperature)
-        style = Style(
-            temperature=own if job.temperature is None else job.temperature,
-            top_p=method.top_p if job.top_p is None else job.top_p,
+    def _options(self, turn: int) -> DraftOptions:
+        job, method, builder = self._job, self._method, self._checks.builder
+        temperature = method.temperature if job.temperature is None else job.temperature
+        if temperature is None:  # Samples that are all alike would leave a soft scorer nothing to choose from.
+            usual = (format.temperature for format in builder.formats if format.temperature is not None)
+            temperature = 1.0 if self._soft_scorers else next(usual, 1.0)
+        return DraftOptions(
+            style=Style(temperature=float(temperature), top_p=method.top_p if job.top_p is None else job.top_p),
+            seed=derive_seed(self._seed, turn),
+            until=builder.max_tokens,
+            taken={rating.prefix.text for rating in self._chosen},
         )
-        parts = self._model, self._rules, self._rater, self._trace, self._standing, style
-        chosen = tuple(rating.prefix for rating in self._chosen)
-        return SearchContext(*parts, self._root, derive_seed(self._seed, turn), job.n - len(chosen), chosen)
+
+    def _context(self, turn: int) -> SearchContext:
+        builder, options, query = self._checks.builder, self._options(turn), self._model.root
+        steps = filter(None, map(step_of, self._soft_scorers))
+        setup = Setup(
+            prompt=builder.conversation.request,
+            prompt_tokens=query.prompt_tokens,
+            chat=builder.chat,
+            expected_tokens=self._job.expected_length(builder.max_tokens),
+            max_sentences=builder.max_sentences,
+            temperature=options.style.temperature,
+            top_k=query.top_k,
+            continues=self._model.abilities.continues,
+            has_soft_scorers=bool(self._soft_scorers),
+            step=min(steps, key=lambda step: step == "reply", default=None),
+            has_format=bool(builder.formats),
+            labels=next((format.labels for format in builder.formats if format.labels), ()),
+            chosen=tuple(rating.prefix for rating in self._chosen),
+        )
+        return SearchContext(self._drafts, self._rater, options, setup, self._job.n - len(self._chosen))
 
     async def _search(self) -> None:
         """Run the method until there are `n` texts."""
         model, wanted = self._model, self._job.n
         for turn in range(wanted):
             context = self._context(turn)
-            found = await self._rater.rate([each for each in await self._found_by_method(context) if each.finish])
+            found = await self._rater.rate([text for text in await self._found_by_method(context) if text.finish])
             exhausted = model.exhausted
             if not found and not (exhausted and self._chosen):
                 found = [await self._finish_lead(context)]
             if found and found[0].prefix.finish != "budget" and not found[0].is_valid:
                 context.follow(found[0])
-                mended = await context.mend(found[0].prefix)
-                others = await self._rater.rate([mended] * bool(mended.finish))
-                found[0] = max([found[0], *others], key=lambda each: (each.is_valid, -each.constraints_missed))
-            for rating in found:
-                is_new = all(rating.prefix.text != old.prefix.text for old in self._chosen)
-                if len(self._chosen) < wanted and is_new and (rating.ended_well or not self._chosen):
-                    self._chosen.append(rating)
+                mended = await self._drafts.mend(found[0].prefix, self._options(turn))
+                others = await self._rater.rate([mended] if mended.finish else [])
+                found[0] = max([*others, found[0]], key=lambda rating: (rating.is_valid, -rating.constraints_missed))
+            self._choose_from(found)
             if exhausted:
                 log.warning("The budget ended the search early.")
-            if exhausted or len(self._chosen) == wanted:
+            if exhausted or len(self._chosen) == wanted or not self._chosen[0].is_valid:
                 break
-        self._chosen.sort(key=lambda rating: rating.standing, reverse=True)
-        if self._may_fall_back and not isinstance(self._method, MCTS):
-            log.warning("This endpoint cannot continue a prefix, so the search fell back to rerank.")
-        if (odds := self._standing.odds) and odds.shares and not all(odds.shares[each] for each in odds.bounded):
+        self._chosen.sort(key=lambda rating: rating.rank, reverse=True)
+        self._give_notices()
+
+    def _choose_from(self, found: list[Rating]) -> None:
+        """Only the first text may break a constraint, and only if it is the best that there is."""
+        for rating in found:
+            is_new = all(rating.prefix.text != chosen.prefix.text for chosen in self._chosen)
+            if len(self._chosen) < self._job.n and is_new and (rating.is_valid or not self._chosen):
+                self._chosen.append(rating)
+
+    def _give_notices(self) -> None:
+        best = self._chosen[0].prefix
+        if self._method is not self._asked_for:
+            log.warning("This endpoint cannot continue a prefix, so the search fell back to %s.", self._method.name)
+        if best.odds and not all(best.odds.shares[label] for label in best.odds.bounded):
             log.warning("Some labels were in no top list, so their share is only bounded; `bounded` names them.")
-        if model.lost:
-            log.warning("Part of the search was lost: %s", model.lost)
+        if finish_of(best) != best.finish:
+            log.warning("The model would not keep to the limit, so its reply was cut.")
+        elif best.finish == "length" and self._checks.builder.chat:
+            log.warning("The reply was cut at %d tokens; raise max_tokens (--max-tokens).", best.length)
+        if self._model.lost:
+            log.warning("Part of the search was lost: %s", self._model.lost)
 
     async def _found_by_method(self, context: SearchContext) -> Sequence[Prefix]:
         found = await self._method.search(context)
-        if not isinstance(found, Sequence) or not all(isinstance(each, Prefix) for each in found):
+        if not isinstance(found, Sequence) or not all(isinstance(text, Prefix) for text in found):
             raise InputError(
                 f"{self._method.name}.search returned {found!r:.80}; return a list of the context's prefixes."
             )
@@ -246,44 +291,45 @@ class Run:
 
     async def _finish_lead(self, context: SearchContext) -> Rating:
         """With what the budget kept back."""
-        model, lead = self._model, self._standing.lead.prefix
+        model, lead = self._model, self._best.lead.prefix
         if model.lost and not model.exhausted:
             raise ProviderError(str(model.lost))
         model.resume()
         endings = [lead]
-        if not lead.finish and not self._standing.streams and (model.abilities.continues or not lead.size):
-            n = context.affordable_samples(lead, _ENDINGS if self._steers_words() else 1)
+        if not lead.finish and not self._best.streams and (model.abilities.continues or not lead.size):
+            n = context.costs.affordable_samples(lead, _ENDINGS if self._has_cheap_scorers else 1)
             endings = (await context.sample(lead, n) if n > 1 else []) or [await context.draft(lead)]
-        if finished := [each for each in endings if each.finish]:
-            return max(await self._rater.rate(finished), key=lambda rating: (rating.standing, rating.log_value(1)))
+        if finished := [text for text in endings if text.finish]:
+            return max(await self._rater.rate(finished), key=lambda rating: (rating.rank, rating.log_value(1)))
         if model.lost and not model.exhausted:
             raise ProviderError(str(model.lost))
-        self._standing.lead = Rating(prefix=max(endings, key=lambda each: each.size))
+        self._best.lead = Rating(prefix=max(endings, key=lambda text: text.size))
         [cut] = await self._rater.rate([self._cut_lead().prefix])
         return cut
 
     def _cut_lead(self) -> Rating:
-        lead = self._standing.lead
-        return lead if lead.prefix.finish else Rating(prefix=self._rules.cut_short(lead.prefix, len(self._released)))
+        lead = self._best.lead
+        return lead if lead.prefix.finish else Rating(prefix=self._checks.cut_short(lead.prefix, len(self._released)))
 
     def _publish(self) -> None:
-        size, budget = self._standing.lead.prefix.size, self._meter.budget
+        size, budget = self._best.lead.prefix.size, self._meter.budget
         if not (self._on_progress or self._on_text) or size % (1 + size // _REPORTS_A_LENGTH):
             return
-        released = self._rules.released_text(self._standing.committed)
+        released = self._checks.builder.released_text(self._best.committed)
         if (budget.max_requests, budget.max_seconds, budget.max_cost) != (None, None, None):
             # The text would be cut back to a sentence, so half of one is released only while it is the first.
             released = released[: max(sentence_ends(released + " A"), default=len(released))]
         self._released = max(self._released, released, key=len)
+        self._checks.released = len(self._released)
         if self._on_text:
             self._on_text(self._released)
         if self._on_progress:
             self._on_progress(Progress(committed=self._released, best=self._report()))
 
     def _report(self) -> Result:
-        ratings = self._chosen or [self._standing.lead]
-        best, *others = (completion_of(rating, self._rules, self._job.logprobs) for rating in ratings)
-        theirs, odds = self._meter.spent_by_scorers, self._standing.odds
+        ratings = self._chosen or [self._best.lead]
+        best, *others = (completion_of(rating, self._gate, self._job.logprobs) for rating in ratings)
+        theirs, odds = self._meter.spent_by_scorers, ratings[0].prefix.odds
         spent = replace(self._meter.spent, scorer_requests=theirs.requests, scorer_cost=theirs.scorer_cost)
         if not spent.reasoning_tokens and best.reasoning:  # Few servers count them apart.
             spent = replace(spent, reasoning_tokens=min(spent.generated_tokens, ratings[0].prefix.skipped))

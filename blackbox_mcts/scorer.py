@@ -7,19 +7,19 @@ import inspect
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
 from os import PathLike
 from typing import Any
 from weakref import WeakValueDictionary
 
 from blackbox_mcts.billing.meter import Meter
-from blackbox_mcts.errors import InputError, ScorerError, blaming, describe, require_between
+from blackbox_mcts.errors import InputError, ScorerError, blaming, require_between
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.runtime.batching import Batcher
+from blackbox_mcts.runtime.batching import OwnThread
 from blackbox_mcts.runtime.loop import Closeable
 from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.violation import Violation
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,17 @@ class Candidate:
     chat: bool = False  # Whether `text` answers the prompt, and does not continue it.
     finished: bool = True
     tokens_left: int | None = None
+    tool_calls: Sequence[Mapping[str, Any]] = field(default=(), hash=False)  # As in OpenAI's API, once finished.
+    is_a_retry: bool = field(default=False, compare=False, repr=False)  # For `hints`: an earlier draft has failed.
     conversation: str = field(default="", compare=False, repr=False)  # For chat, the text of every message.
     settled: int = field(default=0, compare=False, repr=False)  # No violation starts before this offset.
     meter: Meter | None = field(default=None, compare=False, repr=False)  # For a scorer that asks a model itself.
     cache: str | PathLike[str] | None = field(default=None, compare=False, repr=False)
 
 
-@dataclass(frozen=True)
-class Violation:
-    """Where a text goes wrong: the search rewinds to `start`. At the very end, it means that something is owed."""
-
-    start: int
-    _: KW_ONLY
-    reason: str = ""
+def space_before(candidate: Candidate) -> str:
+    """What must come before the first word of a continuation, if it is not to join the prompt's last word."""
+    return " " if not candidate.text and not candidate.chat and candidate.prompt[-1:].strip() else ""
 
 
 class Scorer(Closeable, ABC):
@@ -65,8 +63,7 @@ class Scorer(Closeable, ABC):
         """
         if type(self).violation is Scorer.violation:
             return None
-        found = violation_from(self, candidate)
-        return Verdict.MET if found is None else Verdict.DEAD if found.start < len(candidate.text) else Verdict.UNMET
+        return verdict_on(self, candidate)
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
         """Where the text breaks this hard constraint, if it does."""
@@ -106,9 +103,13 @@ class Scorer(Closeable, ABC):
         return self.name
 
     @property
-    def _identity_in_format_1(self) -> str:
-        """What a batch of that format has stored, where it said less."""
-        return self.identity
+    def functions(self) -> tuple[Callable[..., object], ...]:
+        """The user's functions that it calls. A batch refuses to resume once their code has changed."""
+        return ()
+
+    @property
+    def is_hard(self) -> bool:
+        return verdict_from(self, Candidate("", finished=False)) is not None
 
     def __mul__(self, other: ScorerLike) -> Scorer:
         return Product([*terms_of(self), *terms_of(other)])
@@ -145,8 +146,12 @@ class Product(Scorer):
         return " * ".join(f"{scorer.identity} ** {weight:g}" for scorer, weight in self.terms)
 
     @property
-    def _identity_in_format_1(self) -> str:
-        return " * ".join(f"{scorer._identity_in_format_1} ** {weight:g}" for scorer, weight in self.terms)
+    def functions(self) -> tuple[Callable[..., object], ...]:
+        return tuple(function for scorer, _ in self.terms for function in scorer.functions)
+
+    @property
+    def is_hard(self) -> bool:
+        return any(scorer.is_hard for scorer, _ in self.terms)
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         columns = await gather(scores_from(scorer, candidates) for scorer, _ in self.terms)
@@ -173,8 +178,8 @@ class Product(Scorer):
 
 class Complement(Scorer):
     def __init__(self, scorer: Scorer) -> None:
-        if is_hard(scorer):
-            raise TypeError(f"~ cannot negate the hard constraint {scorer.name}; write the opposite with hard().")
+        if scorer.is_hard:
+            raise TypeError(f"~ cannot negate the hard constraint {scorer.name}; write the opposite with checker().")
         self._scorer = scorer
         self.asked_after, self.price_per_text = scorer.asked_after, scorer.price_per_text
 
@@ -187,8 +192,8 @@ class Complement(Scorer):
         return f"~({self._scorer.identity})"
 
     @property
-    def _identity_in_format_1(self) -> str:
-        return f"~({self._scorer._identity_in_format_1})"
+    def functions(self) -> tuple[Callable[..., object], ...]:
+        return self._scorer.functions
 
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         return [None if score is None else 1 - score for score in await scores_from(self._scorer, candidates)]
@@ -203,33 +208,22 @@ class Complement(Scorer):
 class _Function(Scorer):
     def __init__(self, function: ScoreFunction) -> None:
         self._function = function
-        # One thread: a slow function must not hold up requests, and need not be thread-safe.
-        # Small batches, because one that has begun cannot be cancelled.
-        self._calls: Batcher[str, Any] = Batcher(partial(_call_on_each, function), size=8)
+        self._thread = OwnThread(function, size=8)  # Small batches, because one that has begun cannot be cancelled.
 
     @property
     def name(self) -> str:
         return name_of(self._function)
 
+    @property
+    def functions(self) -> tuple[Callable[..., object], ...]:
+        return (self._function,)
+
     async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float | None]:
         return await gather(self._score(candidate.text) for candidate in candidates)
 
     async def _score(self, text: str) -> float | None:
-        score = await self._calls.submit(text)
-        return await score if inspect.isawaitable(score) else score  # type: ignore[no-any-return]
-
-
-def _call_on_each(function: ScoreFunction, texts: list[str]) -> list[Any]:
-    """A batch holds the texts of many generations, and one that the function cannot take fails only its own."""
-    answers: list[Any] = []
-    for text in texts:
-        try:
-            answers.append(function(text))
-        except StopIteration as error:  # A future cannot hold one.
-            answers.append(RuntimeError(describe(error)))
-        except Exception as error:
-            answers.append(error)
-    return answers
+        score = await self._thread.call(text)
+        return await score if inspect.isawaitable(score) else score
 
 
 _functions_in_use = WeakValueDictionary[tuple[int, int], _Function]()
@@ -266,18 +260,15 @@ def weighted_product(scores: Iterable[tuple[float | None, float]]) -> float | No
 def step_of(scorer: Scorer) -> str | None:
     """None for a scorer that is cheap enough to be asked about any text."""
     require_between(f"the price_per_text of {scorer.name}", scorer.price_per_text, 0)
-    if scorer.asked_after is not None:
-        require_step(f"the asked_after of {scorer.name}", scorer.asked_after)
-    return scorer.asked_after or ("sentence" if scorer.price_per_text else None)
+    if scorer.asked_after is None or scorer.asked_after == "token":
+        return "sentence" if scorer.price_per_text else None
+    require_step(f"the asked_after of {scorer.name}", scorer.asked_after)
+    return scorer.asked_after
 
 
 def require_step(name: str, step: object) -> None:
     if not isinstance(step, str) or not step or step in ("sentences", "lines", "word", "paragraph"):
         raise InputError(f"{name} is {step!r}; pass sentence, line, reply, or the text that ends a step.")
-
-
-def is_hard(scorer: Scorer) -> bool:
-    return verdict_from(scorer, Candidate("", finished=False)) is not None
 
 
 # Calls to users' scorers: whatever goes wrong becomes an error that names the scorer.
@@ -298,15 +289,32 @@ def verdict_from(scorer: Scorer, candidate: Candidate) -> Verdict | None:
         return scorer.check(candidate)
 
 
+def verdict_on(scorer: Scorer, candidate: Candidate) -> Verdict:
+    """The verdict that its `violation` amounts to."""
+    found = violation_from(scorer, candidate)
+    return Verdict.MET if found is None else Verdict.DEAD if found.start < len(candidate.text) else Verdict.UNMET
+
+
 def violation_from(scorer: Scorer, candidate: Candidate) -> Violation | None:
     with blaming(scorer):
         found = scorer.violation(candidate)
+    return found if found is None else checked_violation(scorer, found, candidate)
+
+
+def checked_violation(scorer: Scorer, found: object, candidate: Candidate) -> Violation | None:
     size = len(candidate.text)
-    if found is None or (isinstance(found, Violation) and isinstance(found.start, int) and 0 <= found.start <= size):
-        return found
+    if found is None:
+        return None
+    if isinstance(found, Violation):
+        start, end = found.start, size if found.end is None else found.end
+        if isinstance(start, int) and isinstance(end, int) and 0 <= start <= end <= size:
+            return found
+    if inspect.iscoroutine(found):
+        found.close()
+        raise ScorerError(f"the scorer {scorer.name} is async; have it asked after a sentence, a line or the reply.")
     raise ScorerError(
         f"the scorer {scorer.name} returned {found!r} for a text of {size} characters; "
-        f"return None, or a Violation that starts from 0 to {size}."
+        f"return None, or a Violation that starts and ends from 0 to {size}."
     )
 
 

@@ -1,5 +1,7 @@
 import json
 import os
+import random
+import secrets
 
 import pytest
 from hypothesis import settings
@@ -51,6 +53,12 @@ def short_backoff():
         patch.setattr(transport, "_JITTER", lambda state: 0.0)
         patch.delenv("BLACKBOX_MCTS_API_KEY", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def repeatable_fresh_seeds(monkeypatch):
+    """A run with no seed draws one. Here the draws repeat, unless TEST_SEED asks for others."""
+    monkeypatch.setattr(secrets, "randbits", random.Random(os.environ.get("TEST_SEED", "0")).getrandbits)
 
 
 class Outcome:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from blackbox_mcts import MCTS, PPLMCTS, Capabilities, LogitProvider, Rerank, Sample, Step, Token, TopTokens
+from blackbox_mcts.errors import NoLogprobsError
 from blackbox_mcts.provider import by_likelihood, draw
 
 DATA = Path(__file__).parent / "data"
@@ -69,7 +70,8 @@ def pieces(text):
 class Says(LogitProvider):
     """Says one of `replies`, by their weights. A reply is a text, or a tuple of tokens. Anything else ends at once."""
 
-    def __init__(self, replies, *, streams=True, continues=True, jitter=0.0):
+    def __init__(self, replies, *, streams=True, continues=True, jitter=0.0, logprobs=True):
+        self._has_logprobs = logprobs
         replies = {replies: 1.0} if isinstance(replies, str | tuple) else replies
         self._next = {}
         for reply, weight in replies.items():
@@ -77,17 +79,20 @@ class Says(LogitProvider):
             for at, token in enumerate([*tokens, ""]):
                 self._next.setdefault("".join(tokens[:at]), Counter())[token] += weight
         self._streams, self._continues, self._jitter = streams, continues, jitter
-        self.requests = []
+        self.requests, self.lengths = [], []
 
     async def capabilities(self, meter):
         return Capabilities(samples=self._streams, continues=self._continues, identity="says")
 
     async def next_tokens(self, query):
+        if not self._has_logprobs:
+            raise NoLogprobsError("it gives no log-probabilities")
         self.requests.append(query)
         return self._top(query.tokens)
 
     async def stream(self, query, how):
         self.requests.append(query)
+        self.lengths.append(how.length)
         rng, tokens = random.Random(how.seed), list(query.tokens)
         for _ in range(how.length):
             if self._jitter:
@@ -96,13 +101,34 @@ class Says(LogitProvider):
             ranked = by_likelihood(top.logprobs)
             token, logprob = ranked[draw([value for _, value in ranked], rng, how.temperature, how.top_p)]
             tokens.append(token)
-            yield Step(token, logprob=logprob, top=top)
+            yield Step(token, logprob=logprob, top=top) if self._has_logprobs else Step(token)
             if token.eos:
                 return
 
     def _top(self, tokens):
         weights = self._next.get(b"".join(token.data for token in tokens).decode(), Counter({"": 1}))
         return TopTokens.from_strings({token: math.log(weight / weights.total()) for token, weight in weights.items()})
+
+
+class Listens(Says):
+    """Says `before` until its prompt holds `cue`, and `after` from then on."""
+
+    def __init__(self, before, cue, after, **options):
+        super().__init__(before, **options)
+        self._cue, self._before, self._after = cue, self._next, Says(after)._next
+
+    def stream(self, query, how):
+        self._next = self._after if self._cue in json.dumps(query.prompt) else self._before
+        return super().stream(query, how)
+
+
+ENDPOINTS = {
+    "continues": {},
+    "no top lists": {"logprobs": False},
+    "whole replies": {"continues": False},
+    "neither": {"continues": False, "logprobs": False},
+}
+each_endpoint = pytest.mark.parametrize("endpoint", ENDPOINTS.values(), ids=ENDPOINTS)
 
 
 def chat(text="Go on."):

@@ -95,7 +95,7 @@ def test_a_match_that_more_text_could_undo_is_not_yet_a_violation():
     [(Forbid(",|—"), ",—"), (Forbid("ab|[;:]+"), ":;"), (Forbid(r",(?!\d)"), ""), (Ban([",", "a", "cheap"]), ",")],
 )
 def test_a_hint_never_rules_out_what_is_allowed(constraint, avoid):
-    assert constraint.hints(Candidate(""), failed=True).avoid == avoid
+    assert constraint.hints(Candidate("", is_a_retry=True)).avoid == avoid
 
 
 @pytest.mark.parametrize("pattern", ["(a", "a*", ""])

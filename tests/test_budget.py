@@ -64,11 +64,11 @@ def test_a_provider_of_top_lists_alone_is_capped_too(method):
     assert whole.finish_reason == "length"
 
 
-@pytest.mark.parametrize("method", ["mcts", "ppl-mcts"])
-def test_runaway_cost(cli, method):
+@pytest.mark.parametrize(("method", "seed"), [*(("mcts", seed) for seed in range(12)), ("ppl-mcts", 0)])
+def test_runaway_cost(cli, method, seed):
     with FakeServer(intercept=failing_every(3)) as server:
         flags = ["--url", server.url, "--max-requests", 10, "--concurrency", 16, "--json", "--method", method]
-        outcome = cli("generate", "Our new bakery", "--keywords", "zeppelin", *flags)
+        outcome = cli("generate", "Our new bakery", "--keywords", "zeppelin", "--seed", seed, *flags)
     assert outcome.json["usage"]["requests"] == server.requests <= 10
     # The prompt of a failed attempt that the cap leaves no retry for is only estimated.
     assert server.prompt_tokens <= outcome.json["usage"]["prompt_tokens"] <= 1.02 * server.prompt_tokens

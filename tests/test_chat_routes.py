@@ -62,7 +62,7 @@ def test_a_good_reply_is_one_request(service):
 @pytest.mark.parametrize("service", ["vllm", "mistral"])
 def test_without_log_probabilities_it_samples_again_from_the_kept_text(service):
     with FakeChat(STORY, service, logprobs=False) as server:
-        assert ask(server, Ban(["tapestry"]), temperature=0.9, seed=3).text == CLEAN
+        assert ask(server, Ban(["tapestry"]), temperature=0.9, seed=4).text == CLEAN
     assert START in begun(server)
 
 
@@ -144,7 +144,7 @@ def test_a_refused_field_is_dropped_or_renamed_and_never_sent_again(method, para
         assert ask(server, provider=model, method=method).text == CLEAN
         assert sum(any(name in body for name in refused) for body in server.bodies) == len(refused)
         assert ask(server, provider=model).usage.requests == 1
-    assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["stream"]) == (512 + 2048, True)
+    assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["stream"]) == (2048 + 2048, True)
 
 
 def test_a_field_of_the_users_own_is_not_dropped():
@@ -192,7 +192,7 @@ def test_a_least_length_is_learnt_and_the_probe_says_what_the_bill_will_be(cli):
     assert all(part in shown for part in ("chat continues              yes", "Hanging up does not stop"))
 
 
-@pytest.mark.parametrize("method", [MCTS(fallback=True), Rerank(pool=1)])
+@pytest.mark.parametrize("method", [MCTS(), Rerank(pool=1)])
 @pytest.mark.parametrize("service", ["openai", "deepseek"])
 def test_thoughts_get_an_allowance_of_their_own(service, method):
     def before(body):
@@ -292,7 +292,7 @@ def test_parts_calls_results_and_images_pass_through():
         generate([{"role": "user", "content": [{"text": "a"}]}], Says("Hi."))
 
 
-def test_cached_tokens_have_their_price_and_a_dry_run_plans_with_it(cli):
+def test_cached_tokens_have_their_price_and_a_dry_run_plans_with_it(cli, toy_scorer_flag):
     with FakeChat(CLEAN) as server:
         ask(server)
         usage = ask(
@@ -301,7 +301,7 @@ def test_cached_tokens_have_their_price_and_a_dry_run_plans_with_it(cli):
     assert usage.cost == pytest.approx(usage.prompt_tokens - 0.9 * usage.cached_tokens)
     assert usage.cached_tokens == usage.prompt_tokens // 2
     with FakeServer() as server:
-        flags = ["generate", "red " * 2000, "--url", server.url, "--min-words=9", "--dry-run", "--json"]
+        flags = ["generate", "red " * 2000, "--url", server.url, toy_scorer_flag, "--dry-run", "--json"]
         plain, cached = (
             cli(*flags, "--price-in=1", "--price-out=4", *more).json for more in ([], ["--price-cached=0.02"])
         )

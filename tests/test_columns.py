@@ -58,7 +58,7 @@ def test_a_schema_a_source_and_a_ban_from_columns(cli, tmp_path):
     flags = ["--template=Red or not:{text}", "--json-schema-column=shape", "--source-column=text", "--ban-column=never"]
     with FakeServer(model) as server:
         assert cli("batch", tmp_path / "in.jsonl", "--out", tmp_path / "out", "--url", server.url, *flags).status == 0
-    assert [record["value"] for record in lines_of(tmp_path / "out")] == ["blue", "red", "blue"]
+    assert [record["value"] for record in lines_of(tmp_path / "out")] == ["blue", "red", "[redacted]"]
 
 
 @pytest.mark.slow

@@ -230,7 +230,7 @@ def test_the_flags_combine(cli, tmp_path):
     assert [(each["name"], each["verdict"]) for each in outcome.json["scores"]] == [
         ("keywords", "met"),
         ("ban", "met"),
-        ("length", "met"),
+        ("count", "met"),
     ]
 
 

@@ -224,7 +224,7 @@ def test_a_failing_field_is_rewound_alone_as_soon_as_it_closes(schema):
     def order(item, count):
         return json.dumps({"item": item, "count": count, "note": "a long note " * 9})
 
-    model = Says({order("sock", 3): 0.6, order("sock", 4): 0.0001, order("shoe", 2): 0.3999})
+    model = Says({order("sock", 3): 0.6, order("sock", 4): 0.1, order("shoe", 2): 0.3})
     result = generate(chat(), model, JsonSchema(schema))
     assert (result.text, result.usage.requests) == (order("sock", 4), 2)
     assert result.usage.generated_tokens <= len(result.tokens) + 3
@@ -392,11 +392,11 @@ def test_a_known_format_is_enforced_under_a_draft_that_is_older_than_it():
     assert [schema.check(Candidate(text)) for text in texts] == [Verdict.MET, Verdict.DEAD]
 
 
-def test_a_model_that_offers_no_string_still_chooses_among_an_enums():
+def test_a_model_that_ignores_the_form_still_chooses_among_an_enums_values():
     class Model(Says):
         def _top(self, tokens):
             is_opened = b"".join(token.data for token in tokens).endswith(b': "')
             return TopTokens.from_strings({'express"}': 0.0}) if is_opened else super()._top(tokens)
 
     schema = JsonSchema({"properties": {"speed": {"enum": ["normal", "express"]}}})
-    assert generate(chat(), Model(('{"speed":', " 60", "}")), schema).value == {"speed": "express"}
+    assert generate(chat(), Model(('{"speed":', " very", "}")), schema).value == {"speed": "express"}

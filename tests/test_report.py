@@ -113,3 +113,12 @@ def test_each_rewind_shows_what_was_struck_out_why_and_what_took_its_place(page,
     assert rewind.locator("del").text_content().startswith(" testament to")
     assert rewind.locator("ins").text_content().startswith(" b</script>")
     assert rewind.locator("small").text_content() == "ban: 'testament to' is banned"
+
+
+def test_it_shows_what_was_struck_out_and_how_sure_the_model_was(page, file):
+    generate(chat("Where is it?"), Says({"In Paris.": 0.97, "In Lyon.": 0.03}), Ban(["Paris"]), seed=0, report=file)
+    page.goto(file.as_uri())
+    assert page.locator("#overruled del").text_content() == "Paris"
+    expect(page.locator("#overruled")).to_contain_text(
+        "ban: redact at character 3, which the model gave a probability of 0.97"
+    )

@@ -56,7 +56,7 @@ def test_a_reply_that_breaks_no_rule_comes_back_unchanged_for_the_price_of_askin
         Forbid(r"\d{5}|§"),
         checker(at("§")),
         hard(lambda _: True),
-        Regex("(?s).*"),
+        Regex("(?s).*") if once.finish_reason == "eos" else None,
     ]
     ours = generate(chat(), Says(replies), [*met, *own, None][rule], **options)
     assert (ours.text, ours.satisfied, ours.forced, ours.usage.requests) == (once.text, True, [], 1)
@@ -108,7 +108,7 @@ def test_curly_apostrophes(method):
 @each_method
 def test_a_latin_word_in_chinese_or_japanese(method):
     model = Says({("我推荐用", "Excel", "来做。"): 0.99, ("我推荐用", "表格", "来做。"): 0.01})
-    assert generate(chat(), model, Ban(["Excel"]), method=method).text == "我推荐用表格来做。"
+    assert generate(chat(), model, Ban(["Excel"]), method=method).text == "我推荐用[redacted]来做。"
     assert (
         generate(chat(), Says("毎朝Pythonを書きます。"), Keywords(["Python"]), method=method).text
         == "毎朝Pythonを書きます。"
@@ -143,10 +143,10 @@ def test_a_violation_at_the_end_makes_the_text_go_on():
 
 
 def test_a_test_of_the_whole_text_never_sees_one_text_twice():
-    model = Says({f"Take {number} now.": 0.5**number for number in range(8)})
-    result = generate(chat(), model, hard(lambda text: "7" in text), seed=0)
+    model = Says({f"Take {number} now.": 0.5**number for number in range(6)})
+    result = generate(chat(), model, hard(lambda text: "5" in text), seed=0)
     assert result.satisfied
-    assert result.usage.requests <= 8
+    assert result.usage.requests <= 6
 
 
 def test_a_scorer_with_only_a_violation_is_a_hard_constraint():
@@ -160,7 +160,7 @@ def test_a_scorer_with_only_a_violation_is_a_hard_constraint():
     assert generate(chat(), Says({"Some rain.": 0.99, "Some sun.": 0.01}), NoRain()).text == "Some sun."
 
 
-@pytest.mark.parametrize("found", [Violation(-1), Violation(99), Violation("0"), True])
+@pytest.mark.parametrize("found", [Violation(-1), Violation(99), Violation("0"), Violation(0, end=99), 0.5])
 def test_a_violation_outside_the_text_names_its_scorer(found):
     def careless(text):
         return found if text else None
@@ -270,9 +270,11 @@ def test_a_cap_returns_the_longest_clean_draft():
 
 def test_the_default_length():
     def length(prompt, scorer=None):
-        return len(generate(prompt, Table(lambda text: {" on": 0.0}), scorer, method=Sample()).tokens)
+        model = Says(STORY)
+        generate(prompt, model, scorer, method=Sample(), seed=0)
+        return model.lengths[0]
 
-    assert (length("P"), length(chat()), length(chat(), Ban(["off"])), length(chat(), toy_score)) == (30, 512, 512, 30)
+    assert (length("P"), length(chat()), length(chat(), Ban(["off"])), length(chat(), toy_score)) == (30, *[2048] * 3)
 
 
 @pytest.mark.parametrize("method", [MCTS(temperature=2), Sample(), Rerank(pool=3)], ids=lambda method: method.name)

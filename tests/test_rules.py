@@ -118,14 +118,14 @@ def test_a_text_that_nears_a_limit_ends_at_a_whole_sentence(method):
     assert (result.text, result.satisfied, result.forced) == ("".join(SENTENCES[0:8:7]), True, [])
 
 
-def test_a_limit_costs_no_second_request_and_works_where_a_reply_cannot_be_continued():
+def test_a_reply_that_stays_too_long_is_cut_even_where_it_cannot_be_continued():
     text = "One is here. Two is here too. Three is the last."
-    assert reply(Count("sentences", at_most=2), Says(text)).usage.requests == 1
+    assert reply(Count("sentences", at_most=2), Says(text)).usage.requests == 2
     whole = {"choices": [{"message": {"content": text}, "finish_reason": "stop"}]}
     with FakeServer(routes={"/v1/chat/completions": whole}) as server:
         model = RemoteProvider(server.url, api="openai-chat")
         result = reply(Count("words", at_most=9) * EndsWith("Bye."), model)
-    assert (result.text, result.satisfied, server.requests) == ("One is here. Two is here too. Bye.", True, 1)
+    assert (result.text, result.satisfied, server.requests) == ("One is here. Two is here too. Bye.", True, 2)
 
 
 def test_a_text_with_no_whole_sentence_within_the_limit_is_not_cut_to_fit():

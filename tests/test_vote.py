@@ -143,7 +143,7 @@ def test_no_answer_is_a_named_cause(cli):
     assert "none of 3 samples has an answer by boxed" in result.reason
     with FakeServer() as server:
         flags = ["generate", "red", "--url", server.url, "--samples=5", "--max-tokens=6", "--seed=0"]
-        none, some = cli(*flags), cli(*flags, "--answer", r"^ (\w+)")
+        none, some = cli(*flags), cli(*flags, "--answer", r"^ (\w+)", "--stop= red", "--max-tokens=99")
     assert (none.status, "none of 5 samples" in none.err, some.status, "Votes: " in some.err) == (3, True, 0, True)
 
 

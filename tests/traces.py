@@ -31,7 +31,23 @@ from fakes import DATA, chat
 
 FILE = DATA / "traces.json"
 NAMES = [" Ann", " Bob", " Dee", " Eli"]
-WORDS = " likes| paints| sells| the| a| to| old| boats| hats| green| trees| lamp| bad| today| slowly".split("|")
+WORDS = [
+    " likes",
+    " paints",
+    " sells",
+    " the",
+    " a",
+    " to",
+    " old",
+    " boats",
+    " hats",
+    " green",
+    " trees",
+    " lamp",
+    " bad",
+    " today",
+    " slowly",
+]
 
 
 class Rambler(LogitProvider):

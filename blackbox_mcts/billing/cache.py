@@ -13,6 +13,7 @@ from blackbox_mcts.errors import InputError
 from blackbox_mcts.provider import Ending, Hints, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
 
 _HUNG_UP = " hung up"
+_RISE_OF_THE_DEFAULT_LIMIT = 2048 - 512  # Users' caches hold chat replies that were asked for with either.
 
 
 class Cached(LogitProvider):
@@ -31,7 +32,7 @@ class Cached(LogitProvider):
 
     async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
         keys = self._sample_keys(query, how)
-        if stored := await self._file.get(*keys):
+        if stored := await self._file.get(*keys) or await self._ended_sooner(query, how):
             return [Span(tuple(map(_read_step, steps))) for steps in stored]
         spans = await self._provider.sample(query, how)
         if len(spans) == how.n:  # Fewer means that a fault or the budget got in the way.
@@ -41,7 +42,7 @@ class Cached(LogitProvider):
     async def stream(self, query: Query, how: Sampling, /) -> AsyncGenerator[Step, None]:
         """A whole stream is stored as a sample. One that was hung up is replayed as far as it got, and ends there."""
         keys = self._sample_keys(query, replace(how, n=1))
-        if stored := await self._file.get(*keys, keys[0] + _HUNG_UP):
+        if stored := await self._file.get(*keys, keys[0] + _HUNG_UP) or await self._ended_sooner(query, how):
             for written in stored[0]:
                 yield _read_step(written)
             return
@@ -59,6 +60,15 @@ class Cached(LogitProvider):
     async def aclose(self) -> None:
         await self._file.aclose()
 
+    async def _ended_sooner(self, query: Query, how: Sampling) -> Any:
+        """Format 1 keys a reply by its limit, but one that did not reach the limit is the same under a higher one."""
+        if how.length <= _RISE_OF_THE_DEFAULT_LIMIT:
+            return None
+        lower = replace(how, length=how.length - _RISE_OF_THE_DEFAULT_LIMIT)
+        keys = self._sample_keys(query, lower)
+        stored = await self._file.get(*keys, keys[0] + _HUNG_UP)
+        return stored if stored and all(len(steps) < lower.length for steps in stored) else None
+
     def _sample_keys(self, query: Query, how: Sampling) -> list[str]:
         """The key to store under, and then the one without hints: any provider may ignore those."""
         settings: list[Any] = [how.n, how.length, how.seed, float(how.temperature), float(how.top_p)]
@@ -67,7 +77,8 @@ class Cached(LogitProvider):
 
     def _key(self, query: Query, settings: list[Any]) -> str:
         asked: list[Any] = [self._identity, query.prompt, list(map(_write_token, query.tokens)), query.top_k, settings]
-        asked += [query.fields] * bool(query.fields)
+        if query.fields:
+            asked.append(query.fields)
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 

@@ -39,8 +39,6 @@ def build_method(flags: Namespace, others: Mapping[str, Any] | None = None) -> M
     if name is None:
         raise InputError(f"no method takes all of {', '.join(map(_flag, given))}; choose one with --method.")
     settings = {setting: value for setting, value in given.items() if setting in fields[name]}
-    if name == "mcts" and flags.method is None:
-        settings["fallback"] = True
     method: Method = kinds[name](**settings)
     for setting in sorted(given.keys() - settings):
         log.warning("%s has no effect on %s.", _flag(setting), name)
@@ -57,6 +55,7 @@ def build_options(flags: Namespace) -> Options:
         n=getattr(flags, "n", 1),
         seed=flags.seed,
         min_score=flags.min_score,
+        min_confidence=flags.min_confidence,
         budget=budget,
         cache=flags.cache,
     )

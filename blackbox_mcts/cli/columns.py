@@ -43,7 +43,8 @@ def own_constraints(cells: Cells, flags: Namespace) -> list[Scorer]:
             raise InputError(f"its {name} are an object; write them as a list, or as a,b.")
         if name in _LISTS and value is not None and not isinstance(value, list):
             value = split_words([str(value)])
-        constraints += [] if value in (None, []) else [kind(value)]
+        if value not in (None, []):
+            constraints.append(kind(value, on_fail=flags.on_fail) if kind is Ban or kind is Forbid else kind(value))
     if flags.rules_column and (rules := cell(cells, flags.rules_column)) not in (None, [], "[]"):
         constraints.append(blackbox_mcts.parse_rules(rules))
     if (source := _source(cells, flags)) is not None:

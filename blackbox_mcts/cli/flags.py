@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import NoReturn
 
+from blackbox_mcts.constraint import ON_FAIL
 from blackbox_mcts.errors import InputError
 
 APIS = ("auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama", "tgi", "logits")
@@ -103,8 +104,6 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--zero-shot-template", metavar="TEXT", help="default: 'This text is about {}.'")
     add("--topic", action="append", default=[], metavar="TEXT", help="stay close to this, by sentence embeddings")
     add("--topic-model", metavar="NAME", help="default: sentence-transformers/all-MiniLM-L6-v2")
-    add("--min-words", type=int, metavar="N", help="prefer a text at least this long")
-    add("--max-words", type=int, metavar="N", help="prefer a text at most this long")
     add("--reads", choices=("whole", "continuation"), default="whole", help="what a model reads (default: whole)")
     add("--scorer", action="append", default=[], metavar="FILE.py:NAME", help="your own function or Scorer")
     add("--per-sentence", action="store_true", help="each sentence must pass them; one that fails is rewound")
@@ -129,6 +128,10 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--ban", action="append", default=[], metavar="A,B", help="words or phrases that must not; apolog* is a stem")
     add("--ban-file", action="append", default=[], metavar="FILE", help="the same, one a line")
     add("--forbid", action="append", default=[], metavar="PATTERN", help="a pattern that may match nowhere")
+    add("--on-fail", choices=ON_FAIL, help="for --ban and --forbid (default: rewind wording, and redact facts)")
+    add("--min-words", type=int, metavar="N", help="the text has at least so many words")
+    add("--max-words", type=int, metavar="N", help="a longer reply is asked for again, shorter")
+    add("--min-confidence", type=float, metavar="X", help="a value, label or vote below it is not satisfied")
     add("--choices", metavar="A,B", help="the answer is the likeliest of these labels")
     add("--grounded", action="store_true", help="the source must entail each sentence")
     add("--grounded-model", metavar="NAME", help="default: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli")
@@ -137,7 +140,7 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
 
 def _text(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
-    add("--max-tokens", type=int, metavar="N", help="default: 512 for a chat or a schema, but 30 for a wide search")
+    add("--max-tokens", type=int, metavar="N", help="default: 2048 for a chat or a schema, and otherwise 30")
     add("--max-thinking-tokens", type=int, metavar="N", help="for a model's thoughts, besides that (default: 2048)")
     add("--max-sentences", type=int, metavar="N", help="end after this many sentences")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; may repeat")

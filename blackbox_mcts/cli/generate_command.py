@@ -15,6 +15,7 @@ from blackbox_mcts.cli.terminal import harmless, show, show_json, tell
 from blackbox_mcts.job import MAX_PROMPT_CHARACTERS, Job, checked_prompt
 from blackbox_mcts.run import Run
 from blackbox_mcts.runtime.loop import run_blocking
+from blackbox_mcts.violation import REDACTED
 
 NOT_SATISFIED = 3
 
@@ -49,7 +50,10 @@ def run(flags: Namespace) -> int:
         tell(f"Votes: {', '.join(shares)[:300]}.")
     if result.tool_calls and not flags.json:
         tell(f"The model calls a tool: {json.dumps(result.tool_calls, ensure_ascii=False)}")
-    if (ours := [repr(result.text[start:end]) for start, end in result.forced]) and not flags.json:
+    if (withheld := [record.rule for record in result.overruled if record.repair == "redact"]) and not flags.json:
+        tell(f"Part of the reply is withheld ({', '.join(sorted({*withheld}))}).")
+    ours = [repr(result.text[start:end]) for start, end in result.forced if result.text[start:end] != REDACTED]
+    if ours and not flags.json:
         tell(f"The model did not offer these parts: {', '.join(ours)[:300]}.")
     if not result.satisfied:
         tell(f"The text is not satisfied: {result.reason}.")
@@ -103,5 +107,5 @@ def _read_prompt(argument: str) -> str:
 
 def _summary(usage: Usage) -> str:
     cost = "" if usage.cost is None else f", cost {usage.cost:.6g}"
-    judged = f", {usage.scorer_requests} requests to a judge" * bool(usage.scorer_requests)
+    judged = f", {usage.scorer_requests} requests to a judge" if usage.scorer_requests else ""
     return f"{usage.requests} requests, {usage.billed_tokens:.0f} billed tokens{judged}{cost}, {usage.seconds:.1f} s"

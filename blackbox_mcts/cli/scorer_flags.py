@@ -11,7 +11,7 @@ from typing import Any
 import blackbox_mcts
 from blackbox_adapters import ClassifierScorer, Grounded, RemoteClassifier, RemoteReranker, TopicScorer, ZeroShotScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
-from blackbox_mcts import Ban, Choice, Forbid, InputError, JudgeScorer, Keywords, Length, LogitProvider, Regex, Scorer
+from blackbox_mcts import Ban, Choice, Count, Forbid, InputError, JudgeScorer, Keywords, LogitProvider, Regex, Scorer
 from blackbox_mcts.batch.table import read_text
 from blackbox_mcts.cli.assembly import build_judges_provider
 from blackbox_mcts.errors import describe
@@ -24,6 +24,7 @@ Classifier = ClassifierScorer | RemoteClassifier
 _NEEDS = {
     "source": ("json_schema", "json_schema_column", "grounded"),
     "source_column": ("json_schema", "json_schema_column", "grounded"),
+    "on_fail": ("ban", "ban_file", "forbid", "ban_column", "forbid_column"),
     "grounded_model": ("grounded",),
     "reranker_model": ("reranker",),
     "judge_key_env": ("judge_url",),
@@ -45,7 +46,7 @@ def build_cheap_scorers(flags: Namespace) -> list[Scorer]:
     """Those that load no model of ours."""
     cheap = [*_constraints(flags), *map(_load, flags.scorer)]
     if flags.min_words is not None or flags.max_words is not None:
-        cheap.append(Length(min_words=flags.min_words or 0, max_words=flags.max_words))
+        cheap.append(Count("words", at_least=flags.min_words, at_most=flags.max_words))
     return cheap
 
 
@@ -70,10 +71,11 @@ def _constraints(flags: Namespace) -> list[Scorer]:
         constraints.append(Keywords(split_words(flags.keywords)))
     if flags.ban or flags.ban_file:
         listed = [line for file in flags.ban_file for line in read_text(Path(file)).splitlines() if line.strip()]
-        constraints.append(Ban([*split_words(flags.ban), *listed]))
+        constraints.append(Ban([*split_words(flags.ban), *listed], on_fail=flags.on_fail))
     if flags.choices is not None:
         constraints.append(Choice(split_words([flags.choices])))
-    return [*constraints, *map(Forbid, flags.forbid), *(rule for file in flags.rules for rule in _read_rules(file))]
+    constraints += [Forbid(pattern, on_fail=flags.on_fail) for pattern in flags.forbid]
+    return [*constraints, *(rule for file in flags.rules for rule in _read_rules(file))]
 
 
 def _read_rules(file: str) -> list[Scorer]:

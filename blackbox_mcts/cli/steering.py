@@ -12,7 +12,7 @@ from blackbox_mcts.batch.table import label_of
 from blackbox_mcts.cli import scorer_flags
 from blackbox_mcts.cli.assembly import build_provider
 from blackbox_mcts.constraints.conflicts import require_compatible
-from blackbox_mcts.scorer import is_hard, terms_of
+from blackbox_mcts.scorer import terms_of
 
 
 class Steering:
@@ -65,4 +65,4 @@ class Steering:
 
 
 def _is_for_sentences(scorer: Scorer) -> bool:
-    return not all(is_hard(each) or isinstance(each, Length) for each, _ in terms_of(scorer))
+    return not all(term.is_hard or isinstance(term, Length) for term, _ in terms_of(scorer))

@@ -1,41 +1,33 @@
 """One of a few labels."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from blackbox_mcts.constraints.format import Format
+from blackbox_mcts.constraint import Constraint, Format
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.scorer import Candidate, Violation
-from blackbox_mcts.text.words import fold, is_inside_a_word
+from blackbox_mcts.scorer import Candidate, space_before
+from blackbox_mcts.text.facts import unlisted_id
+from blackbox_mcts.text.labels import Labels
+from blackbox_mcts.violation import Replace, Violation
 
 MAX_LABELS = 10_000
 
 
-@dataclass(frozen=True)
-class Naming:
-    """What the start of a reply says."""
-
-    label: str | None  # The longest label that it has spelt out to the end of a word.
-    longer: list[str]  # The labels that it is the start of.
-
-
-class Choice(Format):
+class Choice(Constraint):
     """The answer is one of `labels`, in any case. `Result.value` is the label, and `Result.probabilities` has all."""
-
-    has_an_end = True
-    may_end_early = False
 
     def __init__(self, labels: Iterable[str]) -> None:
         given = [labels] if isinstance(labels, str) else list(labels)
         if not 2 <= len(given) <= MAX_LABELS or not all(isinstance(label, str) and label.strip() for label in given):
             raise InputError(f"Choice has too few labels or an empty one; pass 2 to {MAX_LABELS:,} strings.")
         self.labels = tuple(label.strip() for label in given)
-        self._by_spelling: dict[str, str] = {}
-        for label in self.labels:
-            if fold(label) in self._by_spelling:
-                raise InputError(f"the labels {self._by_spelling[fold(label)]!r} and {label!r} read alike; drop one.")
-            self._by_spelling[fold(label)] = label
+        self.format = Format(has_a_value=True, labels=self.labels)
+        self._labels = Labels(self.labels)
+        for label, count in Counter(self.labels).items():
+            kept = self._labels.spelt_by(label)
+            if kept != label or count > 1:
+                raise InputError(f"the labels {label!r} and {kept!r} read alike; drop one.")
 
     @property
     def name(self) -> str:
@@ -45,37 +37,29 @@ class Choice(Format):
     def identity(self) -> str:
         return f"choice {self.labels}"
 
-    def naming(self, text: str) -> Naming:
-        folded = fold(text).lstrip()
-        sizes = (size for size in range(len(folded), 0, -1) if not is_inside_a_word(folded, size))
-        label = next((self._by_spelling[folded[:size]] for size in sizes if folded[:size] in self._by_spelling), None)
-        longer = [
-            label for spelling, label in self._by_spelling.items() if spelling.startswith(folded) and spelling != folded
-        ]
-        return Naming(label, longer)
-
     def check(self, candidate: Candidate, /) -> Verdict:
-        if fold(candidate.text).lstrip() in self._by_spelling:
+        if self._labels.spelt_by(candidate.text):
             return Verdict.MET
-        return Verdict.UNMET if self.naming(candidate.text).longer else Verdict.DEAD
+        return Verdict.UNMET if self._labels.naming(candidate.text).longer else Verdict.DEAD
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
-        verdict = self.check(candidate)
-        if verdict is Verdict.DEAD or (verdict is Verdict.UNMET and candidate.finished):
-            return Violation(0, reason=f"{candidate.text[:40]!r} is none of the labels")
-        return None
+        text, verdict = candidate.text, self.check(candidate)
+        if verdict is Verdict.MET or (verdict is Verdict.UNMET and not candidate.finished):
+            return None
+        if found := unlisted_id(text, self.labels):
+            start, end = found
+            return Violation(start, end=end, reason=f"{text[start:end]!r} is none of the labels", repair=Replace())
+        return Violation(0, reason=f"{text[:40]!r} is none of the labels")
 
     def is_complete(self, candidate: Candidate, /) -> bool:
-        return self.check(candidate) is Verdict.MET and not self.naming(candidate.text).longer
+        return self.check(candidate) is Verdict.MET and not self._labels.naming(candidate.text).longer
 
     def end_of(self, candidate: Candidate, /) -> int | None:
-        text, label = candidate.text, self.naming(candidate.text).label
-        return next((end for end in range(len(text) + 1) if label and fold(text[:end]).lstrip() == fold(label)), None)
+        return self._labels.end_in(candidate.text)
 
     def suggest(self, candidate: Candidate, /) -> Iterable[str]:
         written = len(candidate.text.lstrip())
-        space = " " * bool(not candidate.text and not candidate.chat and candidate.prompt[-1:].strip())
-        return [space + label[written:] for label in self.naming(candidate.text).longer]
+        return [space_before(candidate) + label[written:] for label in self._labels.naming(candidate.text).longer]
 
-    def value(self, text: str, /) -> str | None:
-        return self.naming(text).label
+    def value(self, candidate: Candidate, /) -> str | None:
+        return self._labels.naming(candidate.text).label

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import permutations
 
-from blackbox_mcts.constraints.base import Constraint, Rule
+from blackbox_mcts.constraint import Constraint
 from blackbox_mcts.constraints.count import Count
 from blackbox_mcts.constraints.edges import EndsWith, StartsWith
 from blackbox_mcts.constraints.forbid import Forbid, LetterCase
@@ -25,14 +25,14 @@ def require_compatible(scorers: Sequence[Scorer]) -> None:
         if text and isinstance(one, Keywords) and isinstance(other, Ban):
             raise InputError(f"{text!r} is both required and banned; take it out of one list.")
         if text or _contradict(one, other):
-            raise InputError(f"no text can have both {one.wish} and {other.wish}; change one of them.")
+            raise InputError(f"no text can have both {one.description} and {other.description}; change one of them.")
 
 
 def require_room(scorers: Sequence[Scorer], max_tokens: int) -> None:
     for rule in scorers:
-        if isinstance(rule, Rule) and rule.least_tokens > max_tokens:
+        if isinstance(rule, Constraint) and rule.least_tokens > max_tokens:
             raise InputError(
-                f"{rule.wish} cannot fit in {max_tokens} tokens; "
+                f"{rule.description} cannot fit in {max_tokens} tokens; "
                 f"raise max_tokens (--max-tokens) to about {2 * rule.least_tokens}."
             )
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import regex
 
-from blackbox_mcts.constraints.base import Rule, Wording
-from blackbox_mcts.constraints.debt import Debt, Overdue, Place, place_of
 from blackbox_mcts.constraints.expressions import (
     MATCH_SECONDS,
     compile_pattern,
@@ -16,31 +14,33 @@ from blackbox_mcts.constraints.expressions import (
     lone_characters,
     undecided,
 )
+from blackbox_mcts.constraints.placed import Placed
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, require_choice, require_count
 from blackbox_mcts.provider import Hints
-from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.text.scanner import Scanner, Span
 from blackbox_mcts.text.units import UNITS
+from blackbox_mcts.violation import Missing, Place, Reword, Shorten, Violation
 
 MAX_COUNT = 100_000
 
-_DEBTS = {
-    "words": Debt(place=Place.MORE, tokens=1),
-    "sentences": Debt(place=Place.MORE, tokens=20),
-    "lines": Debt(place=Place.LINE, opener="\n", tokens=12),
-    "paragraphs": Debt(place=Place.LINE, opener="\n\n", tokens=30),
-    "bullets": Debt(place=Place.LINE, opener="\n-", tokens=15),
+_ONE_MORE = {
+    "words": Missing(place=Place.MORE, tokens=1),
+    "sentences": Missing(place=Place.MORE, tokens=20),
+    "lines": Missing(place=Place.LINE, opener="\n", tokens=12),
+    "paragraphs": Missing(place=Place.LINE, opener="\n\n", tokens=30),
+    "bullets": Missing(place=Place.LINE, opener="\n-", tokens=15),
 }
 _TOKENS_FOR_A_MATCH = {Place.START: 8, Place.WORD: 6, Place.LINE: 30}
 _COMES_BY_ITSELF = 0.5  # With this share of its matches, a text gets the rest by going on.
 
 
-class Count(Rule):
+class Count(Placed):
     """How many there must be of `unit`: words, sentences, lines, paragraphs, bullets, or matches of `pattern`.
 
-    A text with too many words, sentences, lines or paragraphs ends at a whole sentence. A bullet or a match too many
-    is replaced, and the text goes on.
+    A reply with too many words, sentences, lines or paragraphs is asked for again, shorter. A bullet or a match too
+    many is replaced, and the text goes on.
 
     Args:
         pattern: What counts as one, in place of the unit's own definition.
@@ -76,7 +76,7 @@ class Count(Rule):
         self.spans = (
             _scanner_for(self._pattern, self.looks_around) if self._pattern else Scanner(UNITS[self.unit])
         ).spans
-        self._debt = self._first_debt(opener, closer)
+        self._one_more = self._one_missing(opener, closer)
 
     @property
     def name(self) -> str:
@@ -87,16 +87,17 @@ class Count(Rule):
         return f"count {self.unit} {self.least} {self.most} {self.pattern!r} {self._given}"
 
     @property
-    def wish(self) -> str:
-        bounds = [f"at least {self.least}"] * bool(self.least) + [f"at most {self.most}"] * (self.most is not None)
-        amount = f"exactly {self.most}" if self.least == self.most else " and ".join(bounds) or "any number of"
-        return f"{amount} {self._things}"
+    def description(self) -> str:
+        if self.least == self.most:
+            return f"exactly {self.most} {self._things}"
+        bounds = [f"at least {self.least}"] if self.least else []
+        if self.most is not None:
+            bounds.append(f"at most {self.most}")
+        return f"{' and '.join(bounds) or 'any number of'} {self._things}"
 
     @property
     def least_tokens(self) -> int:
-        return self.least * (
-            2 if self.unit in ("sentences", "lines", "paragraphs", "bullets") else self.unit == "words"
-        )
+        return self.least * {"matches": 0, "words": 1}.get(self.unit, 2)
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
         text = candidate.text
@@ -108,22 +109,21 @@ class Count(Rule):
             return Violation(len(text), reason=f"it has {count} {self._things}, and needs {self.least - count} more")
         return None
 
-    def debts(self, candidate: Candidate, /) -> Sequence[Debt]:
-        text, debt = candidate.text, self._debt
+    def missing(self, candidate: Candidate, /) -> Sequence[Missing]:
+        text, one = candidate.text, self._one_more
         count = self._count(text)
         if count >= self.least:
             return []
-        if debt.fits and count >= _COMES_BY_ITSELF * self.least:
-            debt = Debt(place=Place.MORE, tokens=1 + len(text) // 4 // count)
+        if one.fits and count >= _COMES_BY_ITSELF * self.least:
+            one = Missing(place=Place.MORE, tokens=1 + len(text) // 4 // count)
         if self.unit == "bullets" and count and self._given[0] is None:
-            debt = replace(debt, opener="\n" + text[self.spans(text)[0][0] :].lstrip()[0])
-        return [replace(debt, count=self.least - count)]
+            one = replace(one, opener="\n" + text[self.spans(text)[0][0] :].lstrip()[0])
+        return [replace(one, count=self.least - count)]
 
-    def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
-        is_full = (
-            failed and self.unit == "matches" and self.most is not None and self._count(candidate.text) >= self.most
-        )
-        return Hints(avoid=self._lone_characters if is_full else "")
+    def hints(self, candidate: Candidate, /) -> Hints:
+        if not candidate.is_a_retry or self.unit != "matches" or self.most is None:
+            return Hints()
+        return Hints(avoid=self._lone_characters if self._count(candidate.text) >= self.most else "")
 
     @property
     def _things(self) -> str:
@@ -132,22 +132,23 @@ class Count(Rule):
     def _excess(self, start: int) -> Violation:
         reason = f"it has more than {self.most} {self._things}"
         if self.unit in ("matches", "bullets"):
-            return Wording(start, reason=reason, words="")
-        return Overdue(start, reason=reason, debts=(Debt(place=Place.AFTER_A_SENTENCE, end=start, ends_the_text=True),))
+            return Violation(start, reason=reason, repair=Reword(even_if_meant=True))
+        return Violation(start, reason=reason, repair=Shorten(limit=self.description))
 
     def _count(self, text: str) -> int:
         return len(self.spans(text))
 
-    def _first_debt(self, opener: str | None, closer: str | None) -> Debt:
+    def _one_missing(self, opener: str | None, closer: str | None) -> Missing:
         if not isinstance(opener, str | None) or not isinstance(closer, str | None):
             raise InputError("an opener or a closer is a text; pass one.")
-        if self.unit in _DEBTS and not opener:
-            return _DEBTS[self.unit]
+        if self.unit in _ONE_MORE and not opener:
+            return _ONE_MORE[self.unit]
         start, end = Syntax(self.pattern or "").fixed_ends()
         opener, closer = opener or start, end if closer is None else closer
         if not opener or (opener[0] == " " and len(opener + closer) <= 2):  # One letter or mark opens nothing.
-            return Debt(place=Place.WORD, fits=self._count, tokens=_TOKENS_FOR_A_MATCH[Place.WORD])
-        return Debt(place=place_of(opener), opener=opener, closer=closer, tokens=_TOKENS_FOR_A_MATCH[place_of(opener)])
+            return Missing(place=Place.WORD, fits=self._count, tokens=_TOKENS_FOR_A_MATCH[Place.WORD])
+        place = {" ": Place.WORD, "\n": Place.LINE}.get(opener[:1], Place.START)
+        return Missing(place=place, opener=opener, closer=closer, tokens=_TOKENS_FOR_A_MATCH[place])
 
     @functools.cached_property
     def _lone_characters(self) -> str:

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 
 import regex
 
+from blackbox_mcts.constraint import Constraint, Format
 from blackbox_mcts.constraints.automaton import Automaton
 from blackbox_mcts.constraints.expressions import MATCH_SECONDS, compile_pattern, every_way, in_time
-from blackbox_mcts.constraints.format import Format
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.scorer import Candidate, space_before
 from blackbox_mcts.text.words import is_inside_a_word
+from blackbox_mcts.violation import Replace, Violation
 
 _LONG_TEXT = 200  # Characters. From here on, matching the whole text again costs more than the automaton does.
 _LOOK_AHEAD = 24  # Steps, in the search for an ending.
@@ -23,7 +24,7 @@ _LOOK_BACK = 32  # Characters, in the search for the match that the model left.
 _SUGGESTIONS = 12
 
 
-class Regex(Format):
+class Regex(Constraint):
     """The whole continuation, less one optional leading space, must match.
 
     The text ends once the match cannot grow, or where the model leaves a full match at the end of a word.
@@ -34,7 +35,7 @@ class Regex(Format):
         self._every_way = every_way(self._pattern)
         # The search for an ending asks about the same texts from each of its starting points.
         self._steps_after = functools.lru_cache(1024)(self._next_steps)
-        self.unwraps = "`" not in pattern and not self.may_start_with("\n")
+        self.format = Format(unwraps="`" not in pattern and not self.may_start_with("\n"))
 
     @property
     def name(self) -> str:
@@ -54,9 +55,9 @@ class Regex(Format):
         verdict = Verdict.MET if not candidate.finished and self._surely_goes_on(text) else self.check(candidate)
         if verdict is Verdict.DEAD:
             start = bisect.bisect(range(1, len(text)), False, key=lambda size: not self.may_start_with(text[:size]))
-            return Violation(start, reason=f"the pattern does not allow {text[start : start + 20]!r} there")
+            return self._located(text, start, f"the pattern does not allow {text[start : start + 20]!r} there")
         if verdict is Verdict.UNMET and candidate.finished:
-            return Violation(len(text), reason="it ends before the pattern does")
+            return self._located(text, len(text), "it ends before the pattern does")
         return None
 
     def is_complete(self, candidate: Candidate, /) -> bool:
@@ -68,7 +69,8 @@ class Regex(Format):
     def end_of(self, candidate: Candidate, /) -> int | None:
         text, found = candidate.text, self.violation(candidate)
         assert found
-        for end in range(found.start, max(0, found.start - _LOOK_BACK), -1):
+        wrong = found.start if found.end is None else found.end
+        for end in range(wrong, max(0, wrong - _LOOK_BACK), -1):
             if self._matches(self._pattern, text[:end], partial=False) and text[:end].strip():
                 in_a_word = is_inside_a_word(regex.sub(r"(?<=\w)['’](?=\w)", "x", text), end)
                 return None if in_a_word or self._is_open_ended(text[:end]) else end
@@ -83,12 +85,24 @@ class Regex(Format):
             return []
         steps = [step for step in self._steps_after(text) if step.strip()] or self._steps_after(text)
         steps = list(dict.fromkeys([*self._ending(text)[:1], *steps[:_SUGGESTIONS]]))
-        follows_a_word = not text and not candidate.chat and candidate.prompt[-1:].strip()
         runs = (self._forced_run(text, step) for step in steps)
-        return [" " + run if follows_a_word and run[0] != " " else run for run in runs]
+        return [run if run[0] == " " else space_before(candidate) + run for run in runs]
 
     def may_start_with(self, text: str) -> bool:
         return self._matches(self._pattern, text, partial=True)
+
+    def _located(self, text: str, wrong: int, reason: str) -> Violation:
+        """A wrong digit, or one too few, is a wrong value. Any other character is only the wrong form."""
+        before = text[:wrong]
+        if not (text[wrong : wrong + 1].isdigit() or before[-1:].isdigit()):
+            return Violation(wrong, reason=reason)
+        steps = [] if self._matches(self._pattern, before, partial=False) else self._steps_after(before)
+        takes_a_digit = [step[0].isdigit() for step in steps]
+        if not steps or not (any if text[wrong : wrong + 1].isdigit() else all)(takes_a_digit):
+            return Violation(wrong, reason=reason)
+        start = len(before) - len(regex.split(r"[^\w.-]", before[-_LOOK_BACK:])[-1])
+        end = wrong + 1 if text[wrong : wrong + 1].isdigit() else wrong
+        return Violation(start, end=end, reason=f"the pattern does not allow {text[start:end]!r}", repair=Replace())
 
     def _surely_goes_on(self, text: str) -> bool:
         return len(text) > _LONG_TEXT and self._automaton.may_go_on_after(text)
@@ -107,7 +121,8 @@ class Regex(Format):
         with in_time():
             deadline, steps = time.thread_time() + MATCH_SECONDS, []
             for step in self._steps:
-                steps += [step] * self.may_start_with(text + step)
+                if self.may_start_with(text + step):
+                    steps.append(step)
                 if time.thread_time() > deadline:
                     raise TimeoutError
         return steps

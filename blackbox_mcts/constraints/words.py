@@ -1,22 +1,23 @@
 """Words and phrases that a text must have, or must not."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import exp
 
-from blackbox_mcts.constraints.base import Constraint, Wording
-from blackbox_mcts.constraints.debt import Debt, Place
+from blackbox_mcts.constraint import Constraint, checked_on_fail
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.text.words import Phrases, Reading, fold, is_unspaced
+from blackbox_mcts.violation import Missing, Place, Reword, Violation
 
 MAX_WORDS = 100_000
 
 _TOKENS_FOR_A_KEYWORD = 6  # Room for it and for the words that lead up to it.
-_COST_OF_OWING = 0.1  # In log-score: about what a word at the bottom of a top list costs in the default value.
+_COST_OF_A_MISSING_WORD = 0.1  # In log-score: about what a word at the bottom of a top list costs in the default value.
 
 
 class _Words(Constraint):
@@ -39,16 +40,22 @@ class _Words(Constraint):
     def identity(self) -> str:
         return f"{self.name} {self.words}"
 
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
+        return list(map(self._score, candidates))
+
+    @abstractmethod
+    def _score(self, candidate: Candidate) -> float: ...
+
     def _read(self, candidate: Candidate, start: int = 0) -> Reading:
         """Offsets count from one character before the text."""
         return _read(self._phrases, _character_before(candidate) + candidate.text, 1 + start, candidate.finished)
 
 
 class Keywords(_Words):
-    """Every word must appear in the continuation. The text does not end while one is owed."""
+    """Every word must appear in the continuation. The text does not end while one is missing."""
 
     @property
-    def wish(self) -> str:
+    def description(self) -> str:
         return f"the keywords {', '.join(self.words):.60}"
 
     @property
@@ -56,59 +63,66 @@ class Keywords(_Words):
         return self.words
 
     def check(self, candidate: Candidate, /) -> Verdict:
-        return Verdict.UNMET if self._owed(candidate, sure=True) else Verdict.MET
+        return Verdict.UNMET if self._lacking(candidate, sure=True) else Verdict.MET
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
-        owed = self._owed(candidate) if candidate.finished else []
-        return Violation(len(candidate.text), reason=f"it lacks {', '.join(map(repr, owed))}") if owed else None
+        lacking = self._lacking(candidate) if candidate.finished else []
+        return Violation(len(candidate.text), reason=f"it lacks {', '.join(map(repr, lacking))}") if lacking else None
 
     def suggest(self, candidate: Candidate, /) -> Iterable[str]:
         space = " " * bool((_character_before(candidate) + candidate.text)[-1].strip())
-        words = (word.removesuffix("*") if word[-2:-1].isalnum() else word for word in self._owed(candidate))
+        words = (word.removesuffix("*") if word[-2:-1].isalnum() else word for word in self._lacking(candidate))
         return [word if is_unspaced(word) else space + word for word in words]
 
-    def debts(self, candidate: Candidate, /) -> Sequence[Debt]:
-        return [replace(debt, place=Place.WORD) for debt in super().debts(candidate)]
+    def missing(self, candidate: Candidate, /) -> Sequence[Missing]:
+        return [replace(word, place=Place.WORD) for word in super().missing(candidate)]
 
     def _score(self, candidate: Candidate) -> float:
-        """Finished: the share that is there. Unfinished: owing costs little at first, and much as room runs out.
+        """Finished: the share that is there. Unfinished: a missing word costs more as room runs out.
 
         So a keyword waits for a place where the model would say it anyway, but not until the end.
         """
-        owed = len(self._owed(candidate))
-        if candidate.finished or candidate.tokens_left is None or not owed:
-            return 1 - owed / len(self.words)
-        shortfall = max(0, _TOKENS_FOR_A_KEYWORD * (owed + 1) - candidate.tokens_left)
-        return exp(-_COST_OF_OWING * owed - shortfall)
+        lacking = len(self._lacking(candidate))
+        if candidate.finished or candidate.tokens_left is None or not lacking:
+            return 1 - lacking / len(self.words)
+        shortfall = max(0, _TOKENS_FOR_A_KEYWORD * (lacking + 1) - candidate.tokens_left)
+        return exp(-_COST_OF_A_MISSING_WORD * lacking - shortfall)
 
-    def _owed(self, candidate: Candidate, *, sure: bool = False) -> list[str]:
+    def _lacking(self, candidate: Candidate, *, sure: bool = False) -> list[str]:
         found = {fold(match.phrase) for match in self._read(candidate).matches if match.is_sure or not sure}
         return [word for word in self.words if fold(word) not in found]
 
 
 class Ban(_Words):
-    """None of the words may appear in the continuation."""
+    """None of the words may appear in the continuation. Wording is rewound, and what the model means is redacted."""
+
+    def __init__(self, words: Iterable[str], *, on_fail: str | None = None) -> None:
+        super().__init__(words)
+        self.on_fail = checked_on_fail(on_fail)
 
     @property
-    def wish(self) -> str:
+    def identity(self) -> str:
+        return f"{super().identity} {self.on_fail}" if self.on_fail else super().identity
+
+    @property
+    def description(self) -> str:
         return f"a ban on {', '.join(self.words[:20]):.60}"
 
     def check(self, candidate: Candidate, /) -> Verdict:
         matches = self._read(candidate, candidate.settled).matches
-        return Verdict.DEAD if any(each.is_sure for each in matches) else Verdict.UNMET if matches else Verdict.MET
+        return Verdict.DEAD if any(match.is_sure for match in matches) else Verdict.UNMET if matches else Verdict.MET
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
         match = next((each for each in self._read(candidate, candidate.settled).matches if each.is_sure), None)
         if match is None:
             return None
-        words = candidate.text[match.start - 1 : match.end - 1]
-        return Wording(match.start - 1, reason=f"{match.phrase!r} is banned", words=words)
+        return Violation(match.start - 1, end=match.end - 1, reason=f"{match.phrase!r} is banned", repair=Reword())
 
     def settled(self, candidate: Candidate, /) -> int:
         return self._read(candidate, candidate.settled).settled - 1
 
-    def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
-        return Hints(avoid=self._marks)
+    def hints(self, candidate: Candidate, /) -> Hints:
+        return Hints(avoid=self._marks if self.on_fail in (None, "rewind") else "")
 
     @functools.cached_property
     def _marks(self) -> str:

@@ -55,6 +55,6 @@ class BestOf(Retry):
 
 def _best_first(ratings: list[Rating]) -> list[Prefix]:
     def rank(each: Rating) -> tuple[object, ...]:
-        return each.standing, each.score or 0, each.prefix.logprob / max(1, each.prefix.size)
+        return each.rank, each.score or 0, each.prefix.logprob / max(1, each.prefix.size)
 
     return [each.prefix for each in sorted(ratings, key=rank, reverse=True)]

@@ -16,6 +16,7 @@ from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.rating import Rating
 
 _PAPERS_POOLS = {"sampling": 50, "beam": 3, "beam-sampling": 10}
+_FINAL = ("refusal", "content_filter")  # They are not worked around.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,19 +79,19 @@ class Rerank(Sample):
     def _rank(self, rating: Rating, rng: random.Random) -> tuple[object, ...]:
         value = rating.log_value(self.alpha)
         if self.choice == "sampling":  # Which may pass over a satisfied text, as in the paper.
-            return rating.standing[:2], value + _gumbel(rng)
+            return rating.rank[:2], value + _gumbel(rng)
         if self.choice == "first-true" and rating.satisfied:
-            return rating.standing, rating.prefix.logprob
-        return rating.standing, value, rating.prefix.logprob / max(1, rating.prefix.length)
+            return rating.rank, rating.prefix.logprob
+        return rating.rank, value, rating.prefix.logprob / max(1, rating.prefix.length)
 
     async def _beam_pool(self, context: SearchContext, width: int) -> list[Prefix]:
         """Each step keeps the likeliest continuations or, for beam sampling, draws them without replacement."""
         rng = random.Random(context.seed)
 
         def key(prefix: Prefix) -> float:
-            if self.proposals == "beam" or context.temperature == 0:
+            if self.proposals == "beam" or context.setup.temperature == 0:
                 return prefix.logprob
-            return prefix.logprob / context.temperature + _gumbel(rng)
+            return prefix.logprob / context.setup.temperature + _gumbel(rng)
 
         beam, finished = [context.root], list[Prefix]()
         while beam and len(finished) < width:
@@ -113,9 +114,13 @@ class Rerank(Sample):
 
     def bills(self, context: SearchContext, /) -> tuple[Bill, Bill]:
         size, length = self._size(context.wanted), context.max_tokens
-        is_sampled = self.proposals == "sampling"
-        bill = context.bill(0, size, length) if is_sampled else context.bill(length // 2, 1, 1) * (size * length)
-        return bill, bill
+
+        def bill(tokens: int) -> Bill:
+            if self.proposals == "sampling":
+                return context.costs.bill(0, size, tokens)
+            return context.costs.bill(tokens // 2, 1, 1) * (size * tokens)
+
+        return bill(context.setup.expected_tokens), bill(length)
 
     @property
     def needs_prefixes(self) -> bool:
@@ -129,28 +134,28 @@ class RerankUntilSatisfied(Rerank):
     async def search(self, context: SearchContext, /) -> Sequence[Prefix]:
         ratings, drawn, most = list[Rating](), 0, self._size(context.wanted)
         while drawn < most and not context.exhausted:
-            wave = context.affordable_samples(context.root, min(max(drawn, context.wanted), most - drawn))
+            wave = context.costs.affordable_samples(context.root, min(max(drawn, context.wanted), most - drawn))
             pool = await context.sample(context.root, wave, seed=derive_seed(context.seed, drawn))
             ratings += await context.rate([prefix for prefix in pool if prefix.finish])
             drawn += wave
-            ratings.sort(key=lambda each: (each.standing, each.log_value(1)), reverse=True)
+            ratings.sort(key=lambda rating: (rating.rank, rating.log_value(1)), reverse=True)
             if ratings:
                 context.follow(ratings[0])
-            if (
-                len({each.prefix.text for each in ratings if each.satisfied or each.prefix.step.ending})
-                >= context.wanted
-            ):
+            final = [rating for rating in ratings if rating.satisfied or rating.prefix.finish in _FINAL]
+            if len({rating.prefix.text for rating in final}) >= context.wanted:
                 break
-        return [each.prefix for each in ratings]
+        return [rating.prefix for rating in ratings]
 
     def bills(self, context: SearchContext, /) -> tuple[Bill, Bill]:
         _, pool = super().bills(context)
         waves = self._size(context.wanted).bit_length()
-        return context.bill(0, context.wanted, context.max_tokens), pool + context.bill(0, 1, 0) * waves
+        return context.costs.bill(0, context.wanted, context.setup.expected_tokens), pool + context.costs.bill(
+            0, 1, 0
+        ) * waves
 
 
 async def _sample_pool(context: SearchContext, size: int) -> list[Prefix]:
-    return await context.sample(context.root, context.affordable_samples(context.root, size))
+    return await context.sample(context.root, context.costs.affordable_samples(context.root, size))
 
 
 def _gumbel(rng: random.Random) -> float:

@@ -78,6 +78,15 @@ function showRewinds() {
   }
 }
 
+function showOverruled() {
+  $("overruled-part").hidden = !result.overruled.length;
+  for (const { rule, repair, text: struck, probability, start } of result.overruled) {
+    const sure = probability == null ? "" : `, which the model gave a probability of ${Number(probability.toPrecision(2))}`;
+    const note = element("small", "", `${rule}: ${repair} at character ${start}${sure}`);
+    $("overruled").append(element("li", "", element("div", "", element("del", "", text(struck))), note));
+  }
+}
+
 function showScoreAlong() {
   $("along-part").hidden = along.every(([, score]) => score == null);
   for (const [part, score] of along) {
@@ -108,6 +117,7 @@ function showAlternatives() {
 
 showWinner();
 showBill();
+showOverruled();
 showRewinds();
 showScoreAlong();
 showTree();

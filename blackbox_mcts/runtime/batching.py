@@ -1,6 +1,7 @@
 """Turns single calls, from any generation, into batches for a model that has a thread of its own."""
 
 import asyncio
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
@@ -71,3 +72,27 @@ class Batcher(Generic[Item, Answer]):
         for (_, answer), result in zip(batch, results, strict=True):
             if not answer.done():
                 (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
+
+
+class OwnThread(Generic[Item, Answer]):
+    """Calls a user's function on one thread, so that it holds up no request and need not be thread-safe."""
+
+    def __init__(self, function: Callable[[Item], Answer], *, size: int) -> None:
+        self._calls: Batcher[Item, Any] = Batcher(functools.partial(_call_on_each, function), size=size)
+
+    async def call(self, item: Item) -> Answer:
+        answer: Answer = await self._calls.submit(item)
+        return answer
+
+
+def _call_on_each(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    """A batch holds the texts of many generations, and one that the function cannot take fails only its own."""
+    answers: list[Any] = []
+    for item in items:
+        try:
+            answers.append(function(item))
+        except StopIteration as error:  # A future cannot hold one.
+            answers.append(RuntimeError(repr(error)))
+        except Exception as error:
+            answers.append(error)
+    return answers

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from blackbox_mcts.provider import Step, Token, TopTokens, by_likelihood
+from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.rules import Rules
 
 REST_OF_A_WORD = -0.5  # In nats, for each token after the first.
 
@@ -14,13 +14,13 @@ _LEAST_ENDING = -7.0
 _TOKENS_FOR_AN_ENDING = 64  # How far back one is looked for.
 
 
-def offered_endings(rules: Rules, prefix: Prefix, floor: int) -> Iterator[Prefix]:
+def offered_endings(checks: Checks, prefix: Prefix, floor: int) -> Iterator[Prefix]:
     """Shorter texts that meet the constraints with a token that the model offered, longest first."""
-    for each in back_to(prefix, max(floor, prefix.size - _TOKENS_FOR_AN_ENDING)):
-        top, stem = each.step.top, each.parent
+    for place in back_to(prefix, max(floor, prefix.size - _TOKENS_FOR_AN_ENDING)):
+        top, stem = place.step.top, place.parent
         for token, logprob in by_likelihood(top.logprobs) if top else ():
-            longer = stem and logprob > _LEAST_ENDING and rules.extend(stem, Step(token, logprob=logprob, top=top))
-            if longer and rules.are_met(longer):
+            longer = stem and logprob > _LEAST_ENDING and checks.extend(stem, Step(token, logprob=logprob, top=top))
+            if longer and checks.are_met(longer):
                 yield longer
 
 
@@ -33,15 +33,17 @@ async def spelt(model: Model, text: str, top: TopTokens | None) -> list[Step]:
     return [Step(token, logprob=logprob, top=top), *map(Step, others)]
 
 
-def forced(rules: Rules, prefix: Prefix, steps: list[Step], guess: float) -> Prefix | None:
+def forced(checks: Checks, prefix: Prefix, steps: list[Step], guess: float) -> Prefix | None:
     """`prefix` with as many of `steps` as fit, or None if they break a rule."""
     longer: Prefix | None = prefix
     for step in steps:
         if longer and not longer.finish:
-            longer = rules.extend(longer, step, guess=guess, forced=step.logprob is None)
+            longer = checks.extend(longer, step, guess=guess, forced=step.logprob is None)
         guess = REST_OF_A_WORD
     return longer
 
 
 def back_to(prefix: Prefix, floor: int) -> Iterator[Prefix]:
-    return takewhile(lambda each: each.size > max(floor, prefix.skipped), prefix.lineage())
+    """The tokens after the first `floor` that another could take the place of, the last first."""
+    tokens = takewhile(lambda token: token.size > max(floor, prefix.skipped), prefix.lineage())
+    return (token for token in tokens if not token.is_edited)

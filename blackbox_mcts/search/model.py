@@ -66,7 +66,7 @@ class Model:
     async def top(self, prefix: Prefix, include: Collection[Token] = (), temperature: float = 1.0) -> TopTokens | None:
         key = prefix.digest, bool(include)
         if key not in self._tops:
-            query = replace(self.root, tokens=prefix.tokens, include=include, temperature=temperature)
+            query = replace(self._prompted(prefix), tokens=prefix.tokens, include=include, temperature=temperature)
             self._tops[key] = asyncio.create_task(self._top(query))
         return await self._tops[key]
 
@@ -76,9 +76,9 @@ class Model:
         return None
 
     async def stream(
-        self, prefix: Prefix, how: Sampling, hints: Hints, *, listed: bool, row: int = 0, note: str = ""
+        self, prefix: Prefix, how: Sampling, hints: Hints, *, listed: bool, row: int = 0
     ) -> AsyncGenerator[Step, None]:
-        """One request's steps, as many as the budget covers. `note` is added to the prompt."""
+        """One request's steps, as many as the budget covers."""
         # Servers fail on a sample that starts in mid-character, so that one is finished from top lists.
         if not self.abilities.samples or prefix.half_character:
             top = await self.top(prefix)
@@ -88,11 +88,8 @@ class Model:
                 yield Step(token, logprob=logprob, top=top)
             return
         seed = derive_seed(how.seed, row) if row else how.seed
-        query, extra = self._query(prefix, hints, listed), Bill(prompt_tokens=len(note.encode()) + 16 * bool(note))
-        if note:
-            noted = f"{query.prompt}\n\n{note}" if isinstance(query.prompt, str) else with_a_note(query.prompt, note)
-            query = replace(query, prompt=noted, prompt_tokens=None)
-        length = self._most(how.length, lambda size: self.greatest_bill(prefix, 1, size) + extra)
+        query = self._query(prefix, hints, listed)
+        length = self._most(how.length, lambda size: self.greatest_bill(prefix, 1, size))
         how = replace(how, seed=seed, length=length)
         with self._surviving():
             async with contextlib.aclosing(self._provider.stream(query, how)) as steps:
@@ -114,8 +111,8 @@ class Model:
     def greatest_bill(self, prefix: Prefix, n: int, length: int) -> Bill:
         """`bill` as the meter would be charged, where the prefix's length is only known to be below a bound."""
         bill = replace(self.bill(prefix.size, n, length), cached_tokens=0)
-        query = replace(self.root, tokens=prefix.tokens)
-        return bill + Bill(prompt_tokens=(query.greatest_length - query.length) * bill.requests)
+        greatest = replace(self._prompted(prefix), tokens=prefix.tokens).greatest_length
+        return bill + Bill(prompt_tokens=(greatest - self._prompt_length - prefix.size) * bill.requests)
 
     def affordable_samples(self, prefix: Prefix, n: int, length: int) -> int:
         """As many of `n` samples as the budget covers, but at least one."""
@@ -146,7 +143,15 @@ class Model:
 
     def _query(self, prefix: Prefix, hints: Hints, listed: bool) -> Query:
         top_k = min(self.root.top_k, _SPAN_TOP_K) if listed or self.lists_always else 0
-        return replace(self.root, tokens=prefix.tokens, top_k=top_k, hints=hints)
+        return replace(self._prompted(prefix), tokens=prefix.tokens, top_k=top_k, hints=hints)
+
+    def _prompted(self, prefix: Prefix) -> Query:
+        """The prompt that `prefix` answers: the user's, and any note of ours after it."""
+        if prefix.note is None:
+            return self.root
+        prompt = self.root.prompt
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return replace(self.root, prompt=with_a_note(messages, *prefix.note), prompt_tokens=None)
 
     def _most(self, wanted: int, bill_of: Callable[[int], Bill]) -> int:
         if self.meter.affords(bill_of(wanted)):
@@ -182,4 +187,4 @@ def _guess_tokens(text: str) -> list[Token]:
 
 
 def _came_back_empty(task: asyncio.Task[TopTokens | None]) -> bool:
-    return task.done() and (task.cancelled() or task.result() is None)
+    return task.done() and (task.cancelled() or task.exception() is not None or task.result() is None)

@@ -4,16 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from blackbox_mcts.constraint import Constraint
 from blackbox_mcts.provider import Step, Token
-from blackbox_mcts.result import FinishReason
+from blackbox_mcts.result import FinishReason, Overruled
+from blackbox_mcts.violation import Redact
 
 # What a token is taken to be worth when its value is not reported: about the mean of sampled text.
 TYPICAL_LOGPROB = -3.0
 _NO_STEP = Step(Token(b""))
+
+
+class Note(NamedTuple):
+    """What the model is told when it is asked again."""
+
+    text: str
+    draft: str = ""  # The reply that the note is about, if it is whole and may be sent.
+
+
+class Edit(NamedTuple):
+    record: Overruled
+    is_the_same_value: bool  # In another form, so that the model's probability still holds for it.
+
+
+class Secret(NamedTuple):
+    text: str
+    constraint: Constraint
+    repair: Redact
+
+
+class Odds(NamedTuple):
+    """How a method's answers compare."""
+
+    shares: dict[Any, float]  # The greatest first.
+    share: float  # Of this text's answer.
+    bounded: tuple[str, ...] = ()  # The labels whose share is only known to be below a bound.
 
 
 class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
@@ -36,12 +64,20 @@ class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     half_character: bytes = b""
     settled: int = 0  # However the text goes on, no violation starts before this offset.
     settled_for_each: tuple[int, ...] = ()  # The same for each constraint.
+    is_held: bool = False  # It has a violation whose repair must wait for more text.
+    note: Note | None = None
+    struck: tuple[Overruled, ...] = ()  # From the drafts that led to this one.
+    edits: tuple[Edit, ...] = ()  # In this text.
+    is_edited: bool = False  # An edit hides the token, so no draft may fork inside it.
+    secrets: tuple[Secret, ...] = ()
+    secrets_settled: int = 0
     logprob: float = 0.0
     logprob_is_exact: bool = True
-    digest: bytes = b""  # Identifies the tokens.
+    digest: bytes = b""  # Identifies the tokens and the note.
     finish: FinishReason | None = None
     cause: str | None = None  # Why it is no answer, as at a dead end.
     value: Any = None  # What a method found that it stands for.
+    odds: Odds | None = None
 
     def __repr__(self) -> str:
         return f"Prefix({self.text!r}, finish={self.finish!r})"
@@ -82,6 +118,17 @@ class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     def ancestor(self, size: int) -> Prefix:
         prefix = self
         while prefix.parent is not None and prefix.size > size:
+            prefix = prefix.parent
+        return prefix
+
+    def between(self, after: int, last: int) -> list[Prefix]:
+        """The tokens that follow the first `after`, up to token number `last`, in the order of the text."""
+        return list(islice(self.ancestor(last).lineage(), max(0, min(last, self.size) - after)))[::-1]
+
+    def before_an_edit(self) -> Prefix:
+        """This prefix or, if it ends in tokens that an edit hides, the one before those."""
+        prefix = self
+        while prefix.parent and prefix.is_edited:
             prefix = prefix.parent
         return prefix
 

@@ -3,19 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from functools import partial
+from typing import Any, NamedTuple
 
-from blackbox_mcts.constraints.per_sentence import PerSentence, Rejected, alone, sentences_of
+from blackbox_mcts.constraint import Constraint
 from blackbox_mcts.errors import blaming
 from blackbox_mcts.result import Score, Verdict
 from blackbox_mcts.runtime.tasks import gather
-from blackbox_mcts.scorer import Candidate, Scorer, Term, is_hard, step_of, verdict_from, weighted_product
-from blackbox_mcts.search.memo import Memo, Purse
+from blackbox_mcts.scorer import Candidate, Scorer, Term, scores_from, step_of, verdict_from, weighted_product
+from blackbox_mcts.search.fault import Fault
+from blackbox_mcts.search.gate import Gate
+from blackbox_mcts.search.memo import Memo, ScorerBudget
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.rules import Fault, Rules
+from blackbox_mcts.search.slow_checks import SlowChecks
 from blackbox_mcts.search.trace import Trace
+from blackbox_mcts.text.units import has_words
 
 _CUT_OFF = (None, "dead_end", "budget", "refusal", "content_filter")
+_HOPELESS = 0.01  # A constraint's score for a text that is about to break it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +34,13 @@ class Rating:
     soft_met: bool = True
     falls_short: bool = False  # A soft scorer that has an opinion gave less than `min_score`.
     is_rated: bool = False  # False for a prefix that the scorers have not seen yet.
+    satisfied: bool = False
+    objection: str | None = None  # Why a finished text is not satisfied.
+    value: Any = None  # What a finished text that meets the constraints stands for.
 
     @property
     def ended_well(self) -> bool:
-        """A text that we cut is no reply, and neither are thoughts alone."""
-        is_all_thought = self.prefix.skipped and not self.prefix.text
-        return self.prefix.finish not in _CUT_OFF and (not is_all_thought or self.prefix.finish == "tool_calls")
+        return _ended_well(self.prefix)
 
     @property
     def is_valid(self) -> bool:
@@ -42,13 +48,8 @@ class Rating:
         return self.ended_well and self.constraints_missed == 0
 
     @property
-    def satisfied(self) -> bool:
-        are_met = all(score.verdict is Verdict.MET for score in self.scores)
-        return self.is_rated and self.ended_well and are_met and not self.prefix.cause
-
-    @property
-    def standing(self) -> tuple[bool, int, bool, bool]:
-        """What ranks a text before any method's own value does."""
+    def rank(self) -> tuple[bool, int, bool, bool]:
+        """What orders texts before any method's own value does."""
         return self.ended_well, -self.constraints_missed, self.satisfied, bool(self.prefix.text.strip())
 
     def log_value(self, alpha: float) -> float:
@@ -57,37 +58,36 @@ class Rating:
         return alpha * math.log(max(score, 1e-300)) + (1 - alpha) * self.prefix.logprob
 
 
-def is_soft(scorer: Scorer) -> bool:
-    return not isinstance(scorer, PerSentence) and not is_hard(scorer)
+class _Opinion(NamedTuple):
+    """One scorer's, about one text."""
+
+    score: float | None
+    verdict: Verdict
+    factor: float | None  # What it adds to a search's value. A slow constraint only passes or fails.
+    fault: Fault | None = None
 
 
 class Rater:
-    def __init__(self, terms: Sequence[Term], rules: Rules, min_score: float, trace: Trace, purse: Purse) -> None:
-        self._trace = trace
-        self._terms = terms
-        self._rules = rules
-        self._min_score = min_score
-        self._soft = [is_soft(scorer) for scorer, _ in terms]
-        self._memos = [
-            Memo(each.of_a_sentence, purse, step="reply")
-            if isinstance(each, PerSentence)
-            else Memo(each, purse if soft else None, step=step_of(each) if soft else None, keep=sum(self._soft))
-            for (each, _), soft in zip(terms, self._soft, strict=True)
-        ]
+    """For one generation. Every hard scorer among its terms is a `Constraint`."""
+
+    def __init__(
+        self, terms: Sequence[Term], gate: Gate, slow: SlowChecks, min_score: float, trace: Trace, budget: ScorerBudget
+    ) -> None:
+        self._terms, self._gate, self._slow, self._min_score, self._trace = terms, gate, slow, min_score, trace
+        self._checks, self._builder = gate.checks, gate.checks.builder
+        self._soft_terms = [(scorer, weight) for scorer, weight in terms if not isinstance(scorer, Constraint)]
+        self._memos: dict[int, Memo[float]] = {}
+        for scorer, _ in terms:
+            ask = partial(scores_from, scorer)
+            if not isinstance(scorer, Constraint):
+                price, keep = scorer.price_per_text, len(self._soft_terms)
+                self._memos[id(scorer)] = Memo(ask, budget, price=price, step=step_of(scorer), keep=keep)
+            elif not step_of(scorer):
+                self._memos[id(scorer)] = Memo(ask, None)
 
     @property
     def scored_texts(self) -> int:
-        return max((len(memo) for memo in self._memos), default=0)
-
-    @property
-    def has_soft_scorers(self) -> bool:
-        return any(self._soft)
-
-    @property
-    def step(self) -> str | None:
-        """After which the slow soft scorers want to be asked. None if there are none."""
-        steps = [memo.step for memo in compress(self._memos, self._soft) if memo.step]
-        return min(steps, key=lambda step: step == "reply", default=None)
+        return max(map(len, self._all_memos), default=0)
 
     async def rate(self, prefixes: Sequence[Prefix]) -> list[Rating]:
         ratings = await self._rate(prefixes, for_free=False)
@@ -100,68 +100,97 @@ class Rater:
 
     async def reread(self, prefixes: Sequence[Prefix]) -> list[float | None]:
         """The soft score of each prefix in its scorers' second view, or in the first where they have no other."""
-        candidates = [self._rules.candidate(prefix) for prefix in prefixes]
-        soft = list(compress(zip(self._memos, self._terms, strict=True), self._soft))
+        candidates = [self._builder.candidate(prefix) for prefix in prefixes]
         columns = await gather(
-            memo.scores([_reread(scorer, candidate) for candidate in candidates]) for memo, (scorer, _) in soft
+            self._memos[id(scorer)].answers([_reread(scorer, candidate) for candidate in candidates])
+            for scorer, _ in self._soft_terms
         )
-        weights = [weight for _, (_, weight) in soft]
+        weights = [weight for _, weight in self._soft_terms]
         rows = ([column[row] for column in columns] for row in range(len(prefixes)))
         return [weighted_product(zip(row, weights, strict=True)) for row in rows]
 
-    async def review(self, prefix: Prefix, start: int, end: int) -> Fault | None:
-        """What is wrong with one sentence of `prefix`, by the scorers that check each."""
-        sentence = alone(self._rules.candidate(prefix), start, end)
-        pairs = zip((scorer for scorer, _ in self._terms), self._memos, strict=True)
-        own = [(scorer, memo) for scorer, memo in pairs if isinstance(scorer, PerSentence)]
-        for (scorer, _), [score] in zip(own, await gather(memo.scores([sentence]) for _, memo in own), strict=True):
-            if score is None or score < self._min_score:
-                reason = f"{sentence.text[:80]!r} scored {score or 0:.2f}, below min_score"
-                return Fault(prefix, Rejected(start, end=end, score=score or 0.0, reason=reason), scorer)
-        return None
-
     async def aclose(self) -> None:
-        await gather(memo.aclose() for memo in self._memos)
+        await gather(memo.aclose() for memo in self._all_memos)
+
+    @property
+    def _all_memos(self) -> list[Memo[Any]]:
+        return [*self._memos.values(), *self._slow.memos.values()]
 
     async def _rate(self, prefixes: Sequence[Prefix], *, for_free: bool) -> list[Rating]:
-        """A tool call or a refusal is no answer, so no scorer is asked about it."""
-        answers = [prefix for prefix in prefixes if not prefix.step.ending]
-        candidates = [self._rules.candidate(prefix) for prefix in answers]
+        columns = await gather(self._opinions(scorer, prefixes, for_free) for scorer, _ in self._terms)
+        return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]
 
-        async def column(scorer: Scorer, memo: Memo) -> list[float | None]:
-            if not isinstance(scorer, PerSentence):
-                return await memo.scores(candidates, for_free=for_free)
-            rows = await gather(memo.scores(sentences_of(each), for_free=for_free) for each in candidates)
-            return [None if None in row else min((score or 0.0 for score in row), default=None) for row in rows]
+    async def _opinions(self, scorer: Scorer, prefixes: Sequence[Prefix], for_free: bool) -> list[_Opinion]:
+        if isinstance(scorer, Constraint) and step_of(scorer):
+            return await gather(self._slow_opinion(scorer, prefix, for_free) for prefix in prefixes)
+        is_hard = isinstance(scorer, Constraint)
+        # A tool call or a refusal is no answer, so only what its text may not hold is checked.
+        asked = [prefix for prefix in prefixes if not prefix.step.ending or (not is_hard and has_words(prefix.text))]
+        candidates = [self._builder.candidate(prefix) for prefix in asked]
+        scores = await self._memos[id(scorer)].answers(candidates, for_free=for_free)
+        opinions = {
+            id(prefix): self._hard_opinion(scorer, prefix, candidate, score) if is_hard else self._soft_opinion(score)
+            for prefix, candidate, score in zip(asked, candidates, scores, strict=True)
+        }
+        return [opinions.get(id(prefix)) or self._opinion_of_an_ending(scorer, prefix) for prefix in prefixes]
 
-        columns = await gather(column(scorer, memo) for (scorer, _), memo in zip(self._terms, self._memos, strict=True))
-        rated = (self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(answers))
-        return [Rating(prefix=each, is_rated=True) if each.step.ending else next(rated) for each in prefixes]
+    async def _slow_opinion(self, constraint: Constraint, prefix: Prefix, for_free: bool) -> _Opinion:
+        score, fault = await self._slow.assess(constraint, prefix, for_free=for_free)
+        has_passed = score is not None and fault is None
+        return _Opinion(score, _verdict(has_passed), None if score is None else float(has_passed), fault)
 
-    def _rating(self, prefix: Prefix, values: list[float | None]) -> Rating:
-        candidate, scores, factors = self._rules.candidate(prefix), list[Score](), list[float | None]()
-        for (scorer, _), soft, value in zip(self._terms, self._soft, values, strict=True):
-            is_high = value is not None and value >= self._min_score
-            is_hard = not soft and not isinstance(scorer, PerSentence)
-            verdict = verdict_from(scorer, candidate) if is_hard else Verdict.MET if is_high else None
-            scores.append(Score(name=scorer.name, score=value, verdict=verdict or Verdict.UNMET))
-            factors.append(value if soft or is_hard or value is None else float(is_high))
-        missed = [(soft, score) for score, soft in zip(scores, self._soft, strict=True) if score.verdict != Verdict.MET]
+    def _soft_opinion(self, score: float | None) -> _Opinion:
+        return _Opinion(score, _verdict(score is not None and score >= self._min_score), score)
+
+    def _hard_opinion(self, scorer: Scorer, prefix: Prefix, candidate: Candidate, score: float | None) -> _Opinion:
+        if score is not None and score < _HOPELESS and not prefix.finish and self._awaits_an_edit(prefix):
+            score = 1.0  # Or a token search would turn to another fact, which passes and is false.
+        return _Opinion(score, verdict_from(scorer, candidate) or Verdict.UNMET, score)
+
+    def _opinion_of_an_ending(self, scorer: Scorer, prefix: Prefix) -> _Opinion:
+        fault = self._checks.fault(prefix)
+        has_passed = fault is None or fault.constraint is not scorer
+        return _Opinion(float(has_passed), _verdict(has_passed), None)
+
+    def _awaits_an_edit(self, prefix: Prefix) -> bool:
+        if prefix.is_held:
+            return True
+        ended = self._checks.ended(prefix)
+        return (ended.prefix if isinstance(ended, Fault) else ended).edits != prefix.edits
+
+    def _rating(self, prefix: Prefix, opinions: list[_Opinion]) -> Rating:
+        rows = [(scorer, weight, opinion) for (scorer, weight), opinion in zip(self._terms, opinions, strict=True)]
+        hard = [(opinion, weight) for scorer, weight, opinion in rows if isinstance(scorer, Constraint)]
+        soft = [(opinion, weight) for scorer, weight, opinion in rows if not isinstance(scorer, Constraint)]
+        scores = tuple(Score(name=scorer.name, score=said.score, verdict=said.verdict) for scorer, _, said in rows)
+        missed = sum(opinion.verdict is not Verdict.MET for opinion, _ in hard)
+        soft_misses = [opinion for opinion, _ in soft if opinion.verdict is not Verdict.MET]
+        slow_fault = next((opinion.fault for opinion in opinions if opinion.fault), None)
+        objection = self._gate.objection(prefix, scores, slow_fault) if prefix.finish else None
         return Rating(
             prefix=prefix,
-            scores=tuple(scores),
-            score=weighted_product(zip(values, (weight for _, weight in self._terms), strict=True)),
-            soft_score=self._product(factors, soft=True),
-            hard_score=self._product(factors, soft=False),
-            constraints_missed=sum(not soft for soft, _ in missed),
+            scores=scores,
+            score=weighted_product((opinion.score, weight) for _, weight, opinion in rows),
+            soft_score=weighted_product((opinion.factor, weight) for opinion, weight in soft),
+            hard_score=weighted_product((opinion.factor, weight) for opinion, weight in hard),
+            constraints_missed=missed,
+            soft_met=not soft_misses,
+            falls_short=any(opinion.score is not None for opinion in soft_misses),
             is_rated=True,
-            soft_met=not any(soft for soft, _ in missed),
-            falls_short=any(soft and score.score is not None for soft, score in missed),
+            satisfied=prefix.finish is not None and objection is None,
+            objection=objection,
+            value=self._gate.value_of(prefix) if _ended_well(prefix) and not missed else None,
         )
 
-    def _product(self, values: list[float | None], *, soft: bool) -> float | None:
-        rows = zip(values, self._terms, self._soft, strict=True)
-        return weighted_product((value, weight) for value, (_, weight), is_soft in rows if is_soft == soft)
+
+def _ended_well(prefix: Prefix) -> bool:
+    """A text that we stopped is no reply, and neither are thoughts alone."""
+    is_all_thought = prefix.skipped and not prefix.text
+    return prefix.finish not in _CUT_OFF and (not is_all_thought or prefix.finish == "tool_calls")
+
+
+def _verdict(has_passed: bool) -> Verdict:
+    return Verdict.MET if has_passed else Verdict.UNMET
 
 
 def _reread(scorer: Scorer, candidate: Candidate) -> Candidate:

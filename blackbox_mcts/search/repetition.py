@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import islice, takewhile
 
 from blackbox_mcts.provider import Step, by_likelihood
+from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.rules import Rules
 from blackbox_mcts.text.units import has_words
 from blackbox_mcts.text.words import is_inside_a_word
 
@@ -50,13 +50,13 @@ def _phrases(pieces: list[str]) -> list[Phrase]:
     return list(zip(*(pieces[start:] for start in range(_PHRASE)), strict=False))
 
 
-def out_of_a_loop(rules: Rules, prefix: Prefix) -> Prefix:
+def out_of_a_loop(checks: Checks, prefix: Prefix) -> Prefix:
     """`prefix` or, if it has just said the same thing twice running, the same with the next likeliest last token."""
     top = prefix.step.top
     if not top or not prefix.parent or not _ends_in_a_loop(prefix):
         return prefix
     listed = (Step(token, logprob=value, top=top) for token, value in by_likelihood(top.logprobs) if token.data)
-    others = (rules.advance(prefix.parent, step) for step in listed)
+    others = (checks.advance(prefix.parent, step) for step in listed)
     return next((each for each in others if isinstance(each, Prefix) and not _ends_in_a_loop(each)), prefix)
 
 
@@ -78,24 +78,24 @@ def start_of_a_loop(text: str) -> int | None:
 
 
 class RepeatGuard:
-    """For one text. It lets the model's own reply repeat itself, but not one that has been made to pay a debt."""
+    """For one text. It lets the model's own reply repeat itself, but not one into which something has been inserted."""
 
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
         self._floor: int | None = None
         self._times = 3  # Twice may be a refrain.
         self._ways_off: set[bytes] = set()
 
     def watch(self, prefix: Prefix, *, is_past_its_end: bool) -> None:
         """From `prefix` on. A model that had finished has nothing to say twice."""
-        if not self._rules.formats:
+        if not self._checks.builder.formats:
             self._floor, self._times = prefix.size, 2 if is_past_its_end else self._times
 
     def way_on(self, prefix: Prefix) -> Prefix:
         """`prefix` or, if it has begun to repeat itself, the likeliest way off the repeated stretch."""
         if self._floor is None or prefix.finish or prefix.text.count(prefix.text[-_REPEAT:]) < self._times:
             return prefix
-        way = _way_off(self._rules, prefix, self._floor)
+        way = _way_off(self._checks, prefix, self._floor)
         self._ways_off.add(way.digest)
         return way
 
@@ -103,7 +103,7 @@ class RepeatGuard:
         return bool(self._ways_off) and any(each.digest in self._ways_off for each in prefix.lineage())
 
 
-def _way_off(rules: Rules, prefix: Prefix, floor: int) -> Prefix:
+def _way_off(checks: Checks, prefix: Prefix, floor: int) -> Prefix:
     text, start = prefix.text, prefix.characters - _REPEAT
     # An earlier way off is not the likeliest token, so it is never taken back, and the text gets on.
     tokens = takewhile(
@@ -116,7 +116,7 @@ def _way_off(rules: Rules, prefix: Prefix, floor: int) -> Prefix:
         for token, value in by_likelihood(top.logprobs)
         if has_words(token.text) and token.data != each.token.data
     ]
-    longer = (rules.advance(stem, step) for _, stem, step in sorted(others, key=lambda other: -other[0]))
+    longer = (checks.advance(stem, step) for _, stem, step in sorted(others, key=lambda other: -other[0]))
     return next((each for each in longer if isinstance(each, Prefix)), prefix)
 
 

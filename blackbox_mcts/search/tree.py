@@ -19,7 +19,7 @@ _UNLISTED = 1e-4  # What a token of our own counts for beside a top list.
 
 
 @dataclass(eq=False, slots=True)
-class Way:
+class Edge:
     step: Step
     probability: float
     share: float = 1.0
@@ -29,18 +29,18 @@ class Way:
 @dataclass(eq=False, slots=True)
 class Node:
     prefix: Prefix
-    ways: dict[tuple[bytes, bool], Way] = field(default_factory=dict)  # By spelling: a list may have no ids.
+    edges: dict[tuple[bytes, bool], Edge] = field(default_factory=dict)  # By spelling: a list may have no ids.
     is_listed: bool = False
 
     @property
     def mass(self) -> float:
-        return sum(way.probability * way.share for way in self.ways.values())
+        return sum(edge.probability * edge.share for edge in self.edges.values())
 
     def list(self, top: TopTokens) -> None:
         for token, logprob in () if self.is_listed else by_likelihood(top.logprobs):
             if token.data or token.eos:
-                way = self.ways.setdefault(_key(token), Way(Step(token, logprob=logprob, top=top), 0.0))
-                way.probability = math.exp(logprob) if way.step.logprob in (None, logprob) else way.probability
+                edge = self.edges.setdefault(_key(token), Edge(Step(token, logprob=logprob, top=top), 0.0))
+                edge.probability = math.exp(logprob) if edge.step.logprob in (None, logprob) else edge.probability
         self.is_listed = True
 
 
@@ -53,7 +53,7 @@ class Tree:
 
     def strike(self, prefix: Prefix) -> None:
         """Rule out the last token of `prefix`."""
-        self._way_to(prefix).share = 0.0
+        self._edge_to(prefix).share = 0.0
 
     def back_up(self, prefix: Prefix, size: int) -> Node:
         """Take what was lost below `prefix` from the tokens that lead to it, back to the node of `size` tokens."""
@@ -75,31 +75,31 @@ class Tree:
         node = self.node(prefix)
         yield node
         while prefix.parent and prefix.size > size:
-            way = self._way_to(prefix)
-            way.share, way.node = min(way.share, node.mass), node
+            edge = self._edge_to(prefix)
+            edge.share, edge.node = min(edge.share, node.mass), node
             prefix = prefix.parent
             node = self.node(prefix)
             yield node
 
-    def _way_to(self, prefix: Prefix) -> Way:
+    def _edge_to(self, prefix: Prefix) -> Edge:
         assert prefix.parent
         parent, step = self.node(prefix.parent), prefix.step
         if step.top:
             parent.list(step.top)
         unknown = _UNLISTED if parent.is_listed else 1.0
-        fresh = Way(step, unknown if step.logprob is None else math.exp(step.logprob))
-        return parent.ways.setdefault(_key(step.token), fresh)
+        fresh = Edge(step, unknown if step.logprob is None else math.exp(step.logprob))
+        return parent.edges.setdefault(_key(step.token), fresh)
 
 
-def descend(node: Node, rng: random.Random, temperature: float, top_p: float) -> tuple[Node, Way]:
+def descend(node: Node, rng: random.Random, temperature: float, top_p: float) -> tuple[Node, Edge]:
     """Draw from what is left, as the model would if it knew of the losses, until a token is new."""
     while True:
-        left = [(weight, way) for way in node.ways.values() if (weight := way.probability * way.share) > 0]
+        left = [(weight, edge) for edge in node.edges.values() if (weight := edge.probability * edge.share) > 0]
         left.sort(key=lambda pair: -pair[0])
-        way = left[draw([math.log(weight) for weight, _ in left], rng, temperature, top_p)][1]
-        if way.node is None:
-            return node, way
-        node = way.node
+        edge = left[draw([math.log(weight) for weight, _ in left], rng, temperature, top_p)][1]
+        if edge.node is None:
+            return node, edge
+        node = edge.node
 
 
 def _key(token: Token) -> tuple[bytes, bool]:

@@ -10,17 +10,14 @@ from blackbox_mcts import MCTS, PPLMCTS, Ban, Choice, Forbid, Keywords, Regex, R
 from blackbox_mcts.constraints.data import parse_rules
 from blackbox_mcts.constraints.json.schema import JsonSchema
 from blackbox_mcts.generation import Options
-from blackbox_mcts.job import Job, checked_prompt
+from blackbox_mcts.job import TOKENS_OF_A_REPLY, Job, checked_prompt
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import Prompt
-from blackbox_mcts.scorer import step_of, terms_of
-from blackbox_mcts.search.rating import is_soft
 from blackbox_mcts.serving.fields import PASSED_ON, FieldError, Json, require_known
 from blackbox_mcts.text.words import split_words
 
 _LONGEST_SCHEMA = 20_000  # Characters.
-_TOKENS_OF_A_CHAT = 2048  # A client that names no limit expects a whole reply.
-_METHODS = {each.name: each for each in (MCTS(fallback=True), PPLMCTS(), Rerank(), Sample(), Vote())}
+_METHODS = {each.name: each for each in (MCTS(), PPLMCTS(), Rerank(), Sample(), Vote())}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +53,8 @@ class CallReader:
         stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
         own |= Options(stop=[*self.defaults["stop"], *filter(None, stops)], method=method)
         own |= Options(request_fields=_passed_on(body), logprobs=_logprobs(body))
-        is_wide = any(is_soft(each) and not step_of(each) for each, _ in terms_of(scorer))
-        if chat and not is_wide and not (self.defaults["max_tokens"] or "max_tokens" in own):
-            own["max_tokens"] = min(self.token_limit, _TOKENS_OF_A_CHAT)
+        if chat and not (self.defaults["max_tokens"] or "max_tokens" in own) and self.token_limit < TOKENS_OF_A_REPLY:
+            own["max_tokens"] = self.token_limit
         return Call(
             prompts=list(prompts),
             scorer=scorer,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 Message = Mapping[str, Any]
@@ -39,10 +40,12 @@ def last_user_text(messages: Sequence[Message]) -> str:
     return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
 
 
-def with_a_note(messages: Sequence[Message], note: str) -> list[Message]:
-    """`note` as the user's last words. What comes before stays as it is, and so stays in a server's cache."""
+def with_a_note(messages: Sequence[Message], note: str, draft: str = "") -> list[Message]:
+    """`note` as the user's last words, after any `draft` that it is about. The rest stays in a server's cache."""
     end = len(messages) - (begun_reply(messages) is not None)
     before, after = list(messages[:end]), list(messages[end:])
+    if draft and not after:
+        before.append({"role": "assistant", "content": draft})
     if not before or before[-1]["role"] != "user":
         return [*before, {"role": "user", "content": note}, *after]
     content = before[-1]["content"]
@@ -52,3 +55,25 @@ def with_a_note(messages: Sequence[Message], note: str) -> list[Message]:
 
 def _is_text(part: Mapping[str, Any]) -> bool:
     return bool(part.get("type") == "text")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversation:
+    """A prompt's texts, by who wrote them."""
+
+    request: str  # The last user message, or a prompt that is a string.
+    whole: str = ""  # Every message. Empty for a string.
+    given: str  # All but the model's own earlier replies.
+    confidential: str = ""  # What the user did not write: system messages, and the results of tools.
+
+    @classmethod
+    def of(cls, prompt: str | Sequence[Message]) -> "Conversation":
+        if isinstance(prompt, str):
+            return cls(request=prompt, given=prompt)
+        given = [message for message in prompt if message["role"] != "assistant"]
+        return cls(
+            request=last_user_text(prompt),
+            whole="\n".join(map(text_of, prompt)),
+            given="\n".join(map(text_of, given)),
+            confidential="\n".join(text_of(message) for message in given if message["role"] != "user"),
+        )

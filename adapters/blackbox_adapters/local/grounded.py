@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from blackbox_adapters.local.classifier import entailment_outputs, softmax
 from blackbox_mcts import Candidate, InputError, Scorer
-from blackbox_mcts.constraints.per_sentence import PerSentence
+from blackbox_mcts.constraints.asked_after import PerSentence
 from blackbox_mcts.errors import require_between
 from blackbox_mcts.job import MAX_PROMPT_CHARACTERS
 from blackbox_mcts.runtime.tasks import gather

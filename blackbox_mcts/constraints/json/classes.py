@@ -12,8 +12,8 @@ from blackbox_mcts.constraints.json.guide import place_of
 from blackbox_mcts.constraints.json.outline import Schema
 from blackbox_mcts.constraints.json.quoting import QUOTED
 from blackbox_mcts.errors import InputError, describe
-from blackbox_mcts.scorer import Violation
 from blackbox_mcts.text.partial_json import Value
+from blackbox_mcts.violation import Redraft, Replace, Violation
 
 
 class PydanticClass:
@@ -35,7 +35,7 @@ class PydanticClass:
                 if error["type"] == "missing" and document.end is None:
                     break  # A later field's validator may read the missing one.
                 if value := _closed_value_at(document, error["loc"]):
-                    return Violation(value.start, reason=f"{place_of(error['loc'])}: {error['msg'][:200]}")
+                    return _rejected(value, f"{place_of(error['loc'])}: {error['msg'][:200]}")
         except Exception:
             if document.end is not None:  # A validator need not expect half a document.
                 raise
@@ -65,7 +65,7 @@ class Dataclass:
             path = [
                 name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", str(error).partition("`$")[2])
             ]
-            return Violation((_closed_value_at(document, path) or document).start, reason=str(error)[:200])
+            return _rejected(_closed_value_at(document, path) or document, str(error)[:200])
         return None
 
 
@@ -79,6 +79,12 @@ def as_class(model: type) -> PydanticClass | Dataclass:
         raise InputError(
             f"{model.__name__} has no JSON schema ({describe(error)}); change that field's type."
         ) from None
+
+
+def _rejected(value: Value, reason: str) -> Violation:
+    """A validator of a whole object or list does not say which of its values is wrong."""
+    repair = Redraft() if isinstance(value.data, dict | list) else Replace()
+    return Violation(value.start, end=value.end, reason=reason, repair=repair)
 
 
 def _closed_value_at(document: Value, path: Any) -> Value | None:

@@ -12,8 +12,9 @@ from blackbox_mcts.constraints.json.quoting import QUOTED, is_quoted
 from blackbox_mcts.constraints.pattern import Regex
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError
-from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.text.partial_json import Expect, Frame, Reading, start_of_the_rest, string_so_far
+from blackbox_mcts.violation import Violation
 
 _DATE = r"\d{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12]\d|3[01])"
 _TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-6]\d(?:Z|z|(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d))"
@@ -73,7 +74,8 @@ class Guide:
             schemas = self._outline.schemas_at(self._path)
             listed = [value for each in schemas for value in self._listed(each) or ()]
             bounds = [each[name] for each in schemas for name in ("minimum", "maximum", "multipleOf") if name in each]
-            opening = '"' * (sum(isinstance(value, str) for value in listed) > 1)  # Then the model chooses among them.
+            # With several strings to choose from, the model should choose.
+            opening = '"' if sum(isinstance(value, str) for value in listed) > 1 else ""
             yield from self._completions(
                 ["null", opening, *map(_written, listed), "]", "{", "[", '"', *map(_written, bounds)]
             )

@@ -51,7 +51,8 @@ class Outline:
             nonlocal steps
             if not isinstance(schema, dict) or id(schema) in within:
                 return schema is not False
-            if (steps := steps + self._steps_of(schema) * (not within)) > MAX_STEPS:
+            steps += 0 if within else self._steps_of(schema)
+            if steps > MAX_STEPS:
                 raise SlowCheckError("the schema takes too long to check at this depth; simplify its recursion.")
             here = functools.partial(allows, depth=depth, within=within | {id(schema)})
             # Lists, not generators: every branch counts towards the limit, and is shown to `test`.
@@ -121,6 +122,5 @@ class Outline:
 
 def has_type(schema: Schema, kind: str) -> bool:
     types = schema.get("type", kind)
-    return any(
-        name in ([types] if isinstance(types, str) else types) for name in (kind, "integer" * (kind == "number"))
-    )
+    names = [types] if isinstance(types, str) else types
+    return kind in names or (kind == "number" and "integer" in names)

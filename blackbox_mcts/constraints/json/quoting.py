@@ -27,18 +27,4 @@ def is_quoted(value: Any, source: str) -> bool:
     return not isinstance(value, str) or (bool(value.strip()) and fold(value).strip() in _folded(source))
 
 
-def narrowed(schema: Any, source: str) -> Any:
-    """`schema` for a server, which knows nothing of quoting: a quoted enum keeps only what the source has."""
-    if isinstance(schema, list):
-        return [narrowed(each, source) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    own = {name: value if name in ("enum", "const") else narrowed(value, source) for name, value in schema.items()}
-    if schema.get(QUOTED) is not True:
-        return own
-    del own[QUOTED]
-    kept = [value for value in own.get("enum", ()) if is_quoted(value, source)]
-    return own | {"enum": kept} if kept else own
-
-
 _folded = functools.lru_cache(maxsize=64)(fold)

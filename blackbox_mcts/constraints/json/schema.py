@@ -10,17 +10,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from blackbox_mcts.constraints.format import Format, TokenSpan
+from blackbox_mcts.constraint import Constraint, Format, TokenSpan
 from blackbox_mcts.constraints.json.classes import as_class
 from blackbox_mcts.constraints.json.guide import Guide
-from blackbox_mcts.constraints.json.quoting import narrowed
+from blackbox_mcts.constraints.json.hint import form_of
 from blackbox_mcts.constraints.json.validation import Validation
+from blackbox_mcts.constraints.json.values import as_a_wrong_value
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.result import Verdict
-from blackbox_mcts.scorer import Candidate, Violation
+from blackbox_mcts.scorer import Candidate, space_before
 from blackbox_mcts.text.partial_json import Expect, Frame, Reading, Value, read
 from blackbox_mcts.text.words import is_inside_a_word
+from blackbox_mcts.violation import Violation
 
 MAX_SCHEMA_CHARACTERS = 1_000_000
 
@@ -28,7 +30,7 @@ _REMEMBERED_TEXTS = 256
 _LONGEST_TOKEN = 24  # Characters: how far back a text that was read before is looked for.
 
 
-class JsonSchema(Format):
+class JsonSchema(Constraint):
     """The answer must be JSON that `schema` accepts. `Result.value` then holds it, parsed.
 
     Args:
@@ -36,9 +38,7 @@ class JsonSchema(Format):
         source: Where strings marked `"x-quoted": true` must occur. By default, the prompt.
     """
 
-    has_an_end = True
-    may_end_early = False  # A value that was closed to fit would be another value.
-    temperature = 0.0  # There is a right answer, and sampling only strays from it.
+    format = Format(has_a_value=True, temperature=0.0)  # There is a right answer, and sampling only strays from it.
 
     def __init__(self, schema: Mapping[str, Any] | bool | type, *, source: str | None = None) -> None:
         if not isinstance(source, str | None):
@@ -85,7 +85,8 @@ class JsonSchema(Format):
             found += filter(None, [self._validated(part, source)])
         if candidate.finished and reading.whole is None:
             found.append(Violation(len(text), reason="it ends before the JSON does"))
-        return min(found, key=lambda violation: violation.start, default=None)
+        first = min(found, key=lambda violation: violation.start, default=None)
+        return first and as_a_wrong_value(first, text, reading, self._validation.outline)
 
     def is_complete(self, candidate: Candidate, /) -> bool:
         return self._read(candidate.text).expect is Expect.NOTHING and self.end_of(candidate) is not None
@@ -104,32 +105,31 @@ class JsonSchema(Format):
         guide = Guide(self._validation.outline, text, self._read(text), self._source_for(candidate))
         steps = filter(None, dict.fromkeys(guide.suggestions()))
         legal = (step for step in steps if not self.violation(replace(candidate, text=text + step, finished=False)))
-        follows_a_word = not text and not candidate.chat and candidate.prompt[-1:].strip()
-        return [" " * bool(follows_a_word or text.endswith('":')) + step for step in legal]
+        space = " " if text.endswith('":') else space_before(candidate)
+        return [space + step for step in legal]
 
-    def hints(self, candidate: Candidate, /, *, failed: bool) -> Hints:
-        """A server's grammar fixes the order of keys, so a model that skips an optional one can never write it."""
-        if (
-            not isinstance(self._schema, dict)
-            or candidate.text
-            or (self._validation.outline.has_optional_keys and not failed)
-        ):
-            return Hints()
-        return Hints(schema=json.dumps(narrowed(self._schema, self._source_for(candidate))))
+    def hints(self, candidate: Candidate, /) -> Hints:
+        # A server's grammar fixes the order of keys, so a model that skips an optional one can never write it.
+        may_harm = self._validation.outline.has_optional_keys and not candidate.is_a_retry
+        return Hints() if not isinstance(self._schema, dict) or candidate.text or may_harm else Hints(schema=self._form)
 
-    def value(self, text: str, /) -> Any:
-        return self._class.build(text) if self._class else json.loads(text)
+    def value(self, candidate: Candidate, /) -> Any:
+        return self._class.build(candidate.text) if self._class else json.loads(candidate.text)
 
-    def confidence(self, text: str, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
-        whole, shares = read(text, Reading(), finished=True).whole, {}
+    def confidence(self, candidate: Candidate, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
+        whole, shares = read(candidate.text, Reading(), finished=True).whole, {}
         for pointer, leaf in whole.leaves() if whole else ():
             first = bisect.bisect(tokens, leaf.start, key=lambda token: token.end)
             last = bisect.bisect_left(tokens, leaf.end or 0, key=lambda token: token.start)
-            own = [token.logprob for token in tokens[first:last]]
-            if None in own:
+            logprobs = [token.logprob for token in tokens[first:last]]
+            if None in logprobs:
                 return None
-            shares[pointer] = math.exp(sum(filter(None, own)))
+            shares[pointer] = math.exp(sum(filter(None, logprobs)))
         return shares
+
+    @functools.cached_property
+    def _form(self) -> str:
+        return json.dumps(form_of(self._schema))
 
     def _source_for(self, candidate: Candidate) -> str:
         return self._source if self._source is not None else candidate.conversation or candidate.prompt

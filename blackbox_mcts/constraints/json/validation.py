@@ -11,8 +11,8 @@ from blackbox_mcts.constraints.json.guide import place_of
 from blackbox_mcts.constraints.json.outline import Outline, Schema
 from blackbox_mcts.constraints.json.quoting import QUOTED, QuotedKeyword, source_now
 from blackbox_mcts.errors import InputError
-from blackbox_mcts.scorer import Violation
 from blackbox_mcts.text.partial_json import Value
+from blackbox_mcts.violation import Violation
 
 _DRAFTS = {
     2020: ("2020-12", jsonschema_rs.Draft202012Validator),
@@ -100,7 +100,8 @@ class Validation:
             return Violation((value.member(unexpected or "") or value.members[-1]).start, reason=reason)
         elif kind in _OF_THE_CLOSING_BRACKET and value.end:
             return Violation(value.end - 1, reason=reason)
-        return Violation(value.start, reason=reason) if value.end or kind in _OF_ANY_START else None
+        is_unlisted = kind == "enum" and not any(isinstance(option, dict | list) for option in error.kind.options)
+        return Violation(value.start, reason=reason) if value.end or kind in _OF_ANY_START or is_unlisted else None
 
 
 @functools.cache

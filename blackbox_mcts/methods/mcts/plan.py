@@ -38,7 +38,7 @@ class Plan:
 def make_plan(context: SearchContext, tuning: Tuning, *, in_one_step: bool = False) -> Plan:
     """Every request sends the prompt again, so a long prompt or a tight budget calls for fewer, wider requests."""
     for plan in _plans(context, tuning, in_one_step):
-        if context.affords(plan.bill() + (plan.first_draft or Bill()) + context.bill(0, 1, 1)):
+        if context.costs.affords(plan.bill() + (plan.first_draft or Bill()) + context.costs.bill(0, 1, 1)):
             break
     return plan
 
@@ -49,21 +49,23 @@ def share_out(samples: int, parents: int) -> list[int]:
 
 def _plans(context: SearchContext, tuning: Tuning, in_one_step: bool) -> Iterator[Plan]:
     """The best first, and then ever cheaper ones."""
-    length = context.max_tokens
+    length = context.setup.expected_tokens
     replies = min(max(round(tuning.tokens / length), tuning.fewest_replies), tuning.most_replies)
-    resend = context.price(context.bill(0, 1, 0))
+    resend = context.costs.price(context.costs.bill(0, 1, 0))
     shortest = max(tuning.span, math.ceil(resend / tuning.widest))  # Its samples cost as much as its prompt.
     while replies:
-        allowance = context.price(context.bill(0, replies, length))
-        draft = context.bill(0, 1, length) if resend <= tuning.first_draft_share * allowance and replies > 2 else None
+        allowance = context.costs.price(context.costs.bill(0, replies, length))
+        draft = (
+            context.costs.bill(0, 1, length) if resend <= tuning.first_draft_share * allowance and replies > 2 else None
+        )
         for edges in [] if in_one_step or replies == 1 else (_edges(length, shortest, growth) for growth in _GROWTHS):
             if resend * (len(edges) - 1) <= tuning.prompt_share * allowance:
-                share = (allowance - resend * bool(draft)) / (len(edges) - 1)
+                share = (allowance - resend if draft else allowance) / (len(edges) - 1)
                 for splits in (True, False):
                     stages = [_stage(context, tuning, *step, share, tuning.widest, splits) for step in pairwise(edges)]
                     yield Plan(stages=stages, allowance=allowance, first_draft=draft)
         for first, splits in ((draft, True), (None, False)):
-            share = allowance - context.price(first or Bill())
+            share = allowance - context.costs.price(first or Bill())
             stage = _stage(context, tuning, 0, length, share, replies, splits)
             yield Plan(stages=[stage], allowance=allowance, first_draft=first)
         replies //= 2
@@ -83,14 +85,14 @@ def _stage(
     """As many samples as `share` covers, in as many requests as it covers after that."""
 
     def wave_bill(parents: int, samples: int) -> Bill:
-        return sum((context.bill(start, n, until - start) for n in share_out(samples, parents)), Bill())
+        return sum((context.costs.bill(start, n, until - start) for n in share_out(samples, parents)), Bill())
 
-    width = next((n for n in range(widest, 1, -1) if context.price(wave_bill(1, n)) <= share), 1)
+    width = next((n for n in range(widest, 1, -1) if context.costs.price(wave_bill(1, n)) <= share), 1)
     most_parents = min(tuning.parents, width) if start else 1
     options = [
         (parents, waves) for parents in (most_parents, 1) for waves in range(max(1, width // tuning.wave), 0, -1)
     ]
-    fitting = ((p, w) for p, w in options if splits and context.price(wave_bill(p, width // w)) * w <= share)
+    fitting = ((p, w) for p, w in options if splits and context.costs.price(wave_bill(p, width // w)) * w <= share)
     parents, waves = next(fitting, (1, 1))
     bill = wave_bill(parents, width // waves)
     return Stage(start=start, until=until, parents=parents, wave=width // waves, waves=waves, wave_bill=bill)

@@ -46,7 +46,7 @@ def select_anywhere(nodes: Iterable[Node], max_tokens: int) -> Node | None:
     """Where to go back to. A shallow node has more room to improve than a deep one of the same promise."""
 
     def outlook(node: Node) -> float:
-        return _promise(node) + _REACH * math.sqrt(max_tokens - node.rating.prefix.length)
+        return _promise(node) + _REACH * math.sqrt(max(0, max_tokens - node.rating.prefix.length))
 
     return max((node for node in nodes if node.is_open and node.parent), key=outlook, default=None)
 

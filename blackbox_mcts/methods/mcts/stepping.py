@@ -18,7 +18,7 @@ from blackbox_mcts.text.steps import whole_steps
 class Stepping:
     def __init__(self, context: SearchContext, tuning: Tuning, step: str) -> None:
         self._context, self._tuning = context, tuning
-        self._step = step if context.continues else "reply"
+        self._step = step if context.setup.continues else "reply"
         self._path = [context.root]  # The accepted steps of the latest draft.
         self._failed = defaultdict[bytes, list[Prefix]](list)  # What came to nothing after each.
         self._accepts_steps = False  # Some scorers accept only whole replies, and a low score for a part means nothing.
@@ -31,7 +31,7 @@ class Stepping:
         [best] = await self._context.rate([draft])
         self._context.follow(best)
         allowance = (self._tuning.fewest_replies - 1) * self._price(self._context.root, draft)
-        context = self._context.at_temperature(max(self._context.temperature, TEMPERATURE_FOR_ANOTHER_TEXT))
+        context = self._context.changed(temperature=max(self._context.setup.temperature, TEMPERATURE_FOR_ANOTHER_TEXT))
         seeds = (derive_seed(context.seed, number) for number in itertools.count())
         while not best.satisfied and allowance > 0 and not context.exhausted and not draft.step.ending:
             seed = next(seeds)
@@ -39,7 +39,7 @@ class Stepping:
             draft = await self._redraft(context, start, seed)
             allowance -= self._price(start, draft)
             if draft.finish:
-                best = max(best, *await context.rate([draft]), key=lambda each: (each.standing, each.score or 0))
+                best = max(best, *await context.rate([draft]), key=lambda each: (each.rank, each.score or 0))
                 context.follow(best)
         return [best.prefix]
 
@@ -95,7 +95,7 @@ class Stepping:
 
     def _price(self, start: Prefix, draft: Prefix) -> float:
         """As planned, not as metered: how far a draft ran ahead of the scorer must not change the text."""
-        return self._context.price(self._context.bill(start.size, 1, max(1, draft.size - start.size)))
+        return self._context.costs.price(self._context.costs.bill(start.size, 1, max(1, draft.size - start.size)))
 
 
 def _is_accepted(rating: Rating) -> bool:

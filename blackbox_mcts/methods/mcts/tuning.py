@@ -17,6 +17,7 @@ class Tuning:
     good_enough: float  # The value at which a step gets half of `widest`.
     returns: int  # How often it may go back, when the best finished text is not satisfied.
     places: int  # The most that are tried for a keyword, where drafts are cheap.
+    retries: int  # Further requests for a fault that does not go away.
 
     span: int = 4  # The shortest step: a classifier cannot tell much from fewer tokens.
     prompt_share: float = 0.4  # Of the allowance, for resending the prompt. Steps get longer until that is enough.
@@ -47,6 +48,7 @@ TUNINGS = {
         good_enough=4,
         returns=0,
         places=4,
+        retries=3,
     ),
     "medium": Tuning(
         tokens=840,
@@ -60,6 +62,7 @@ TUNINGS = {
         good_enough=5.5,
         returns=2,
         places=12,
+        retries=5,
     ),
     "high": Tuning(
         tokens=1400,
@@ -73,5 +76,6 @@ TUNINGS = {
         good_enough=6.5,
         returns=8,
         places=24,
+        retries=12,
     ),
 }

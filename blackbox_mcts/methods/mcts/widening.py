@@ -26,12 +26,12 @@ class Widening:
     def __init__(
         self, context: SearchContext, tuning: Tuning, *, alpha: float, screen_words: bool, avoid_repeats: bool
     ) -> None:
-        avoid_repeats = avoid_repeats and not context.has_format
-        self._context, self._tuning, self._alpha = context.avoiding_repeats(avoid_repeats), tuning, alpha
+        avoid_repeats = avoid_repeats and not context.setup.has_format
+        self._context, self._tuning, self._alpha = context.changed(avoids_repeats=avoid_repeats), tuning, alpha
         self._plan = make_plan(context, tuning)
         self._screen = WordScreen(context) if screen_words else None
-        self._repetition = Repetition(context.chosen) if avoid_repeats else None
-        dearness = context.price(self._plan.stages[0].wave_bill) / tuning.cheap_step
+        self._repetition = Repetition(context.setup.chosen) if avoid_repeats else None
+        dearness = context.costs.price(self._plan.stages[0].wave_bill) / tuning.cheap_step
         self._good_enough = tuning.good_enough - math.log(max(1, dearness))
         self._planned = 0.0  # Billed tokens as planned, not as metered: a cache or a retry must not change the text.
         self._root = Node(rating=Rating(prefix=context.root))
@@ -48,9 +48,9 @@ class Widening:
             return [self._best.rating.prefix]
         if not self._is_good(self._best):
             await self._descend(0)
-        returns = 0
-        while self._should_go_back(returns) and (node := select_anywhere(self._nodes.values(), context.max_tokens)):
-            if self._planned + context.price(self._plan.bill(node.depth, share=0)) > self._plan.allowance:
+        returns, length = 0, context.setup.expected_tokens
+        while self._should_go_back(returns) and (node := select_anywhere(self._nodes.values(), length)):
+            if self._planned + context.costs.price(self._plan.bill(node.depth, share=0)) > self._plan.allowance:
                 break
             planned, returns = self._planned, returns + 1
             await self._descend(node.depth)
@@ -95,7 +95,7 @@ class Widening:
         return next(stage for stage in self._plan.stages if stage.start == depth)
 
     def _can_pay(self, bill: Bill) -> bool:
-        return self._planned + self._context.price(bill) <= self._plan.allowance + 1e-6
+        return self._planned + self._context.costs.price(bill) <= self._plan.allowance + 1e-6
 
     async def _draft(self, start: Node, *, to_the_end: bool = False) -> int:
         """One draft of the rest, hung up if its value falls. Returns the depth of its last step that was still good."""
@@ -112,7 +112,9 @@ class Widening:
 
         seed = derive_seed(context.seed, start.samples) if self._planned else context.seed
         draft = await context.draft(start.rating.prefix, seed=seed, keep_going=keep_going)
-        self._planned += context.price(context.bill(start.rating.prefix.size, 1, draft.size - start.rating.prefix.size))
+        self._planned += context.costs.price(
+            context.costs.bill(start.rating.prefix.size, 1, draft.size - start.rating.prefix.size)
+        )
         start.samples += 1
         if start is self._root and thoughts_in(draft.opening) is not None:  # The thoughts are paid for once.
             start.rating = Rating(prefix=draft.ancestor(draft.skipped))
@@ -120,7 +122,9 @@ class Widening:
             (edge, draft.ancestor(draft.skipped + edge)) for edge in edges if edge < draft.length + (not draft.finish)
         ]
         node, good_until, was_good = start, start.depth, True
-        for depth, prefix in [*steps, *[(context.max_tokens, draft)] * bool(draft.finish)]:
+        if draft.finish:
+            steps.append((context.max_tokens, draft))
+        for depth, prefix in steps:
             for child in await self._appraise([(node, prefix)]):
                 self._adopt(child, depth)
             node = self._nodes.get(prefix.digest, node)
@@ -140,7 +144,7 @@ class Widening:
             shares, bill = self._shares(stage, parents)
             if not self._can_pay(bill):
                 return wave > 1
-            self._planned += self._context.price(bill)
+            self._planned += self._context.costs.price(bill)
             found += await self._expand(list(zip(parents, shares, strict=False)), stage)
             if wave + 0.5 > 1 + (stage.waves - 1) * self._need(found):
                 break
@@ -149,12 +153,12 @@ class Widening:
     def _shares(self, stage: Stage, parents: list[Node]) -> tuple[list[int], Bill]:
         """One wave's samples for each parent. Those of a short parent are longer, and may have to be fewer."""
         context = self._context
-        limit = max(context.price(stage.wave_bill), self._plan.allowance / len(self._plan.stages) / stage.waves)
+        limit = max(context.costs.price(stage.wave_bill), self._plan.allowance / len(self._plan.stages) / stage.waves)
         for samples in range(stage.wave, 0, -1):
             shares = share_out(samples, len(parents))
             pairs = zip((parent.rating.prefix for parent in parents), shares, strict=False)
-            bill = sum((context.bill(prefix.size, n, stage.until - prefix.length) for prefix, n in pairs), Bill())
-            if context.price(bill) <= limit and self._can_pay(bill):
+            bill = sum((context.costs.bill(prefix.size, n, stage.until - prefix.length) for prefix, n in pairs), Bill())
+            if context.costs.price(bill) <= limit and self._can_pay(bill):
                 break
         return shares, bill
 
@@ -169,11 +173,12 @@ class Widening:
         return 0.5 + 0.5 * math.tanh((self._good_enough - best.value) / (2 * self._tuning.softness))
 
     async def _expand(self, shares: list[tuple[Node, int]], stage: Stage) -> list[Node]:
-        families = await gather(self._sample(parent, n, stage.until) for parent, n in shares)
+        is_last = stage.until == self._context.setup.expected_tokens
+        until = self._context.max_tokens if is_last else stage.until  # A reply may be longer than was planned for.
+        families = await gather(self._sample(parent, n, until) for parent, n in shares)
         children = [child for _, family in families for child in family]
         for child in children:
             self._adopt(child, stage.until)
-        is_last = stage.until == self._context.max_tokens
         for branch in await self._appraise(await self._branches([pair for grown, _ in families for pair in grown])):
             # A branch ends in mid-span. It grows on with the next step or, at the last one, with this.
             self._adopt(branch, stage.start if is_last else stage.until)
@@ -229,8 +234,8 @@ class Widening:
         self._context.watch(prefix, lambda: (1 + child.samples, child.estimate))
         if not prefix.finish:
             self._by_depth[depth].append(child)
-        elif all(prefix.text != other.text for other in self._context.chosen):
-            self._best = max(self._best or child, child, key=lambda node: (node.rating.standing, node.value))
+        elif all(prefix.text != other.text for other in self._context.setup.chosen):
+            self._best = max(self._best or child, child, key=lambda node: (node.rating.rank, node.value))
 
     def _value(self, rating: Rating, reread: float | None) -> float:
         steering, weight = 0.0, self._tuning.reread_weight
@@ -239,7 +244,7 @@ class Widening:
             steering = (1 - weight) * log_odds(rating.soft_score) + weight * log_odds(again)
         if rating.hard_score is not None:
             steering += math.log(max(rating.hard_score, 1e-300))
-        if rating.prefix.finish == "length" and self._context.max_sentences:
+        if rating.prefix.finish == "length" and self._context.setup.max_sentences:
             steering -= self._tuning.cost_of_a_cut_sentence
         # Measured against an ordinary text of the same length, or ending early would always look best.
         start, prefix = self._root.rating.prefix, rating.prefix

@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 
 from blackbox_mcts.methods.mcts.span_tree import Node, log_odds
-from blackbox_mcts.provider import Token, by_likelihood
+from blackbox_mcts.provider import Step, Token, by_likelihood
 from blackbox_mcts.search.context import SearchContext
 from blackbox_mcts.search.prefix import Prefix
 
@@ -47,14 +47,14 @@ class WordScreen:
         options.sort(key=lambda option: -(self._merits[option[1].data] + _LIKELIHOOD_WEIGHT * option[0]))
 
         found: dict[bytes, tuple[Node, Prefix]] = {}
-        for _, token, node, stem, top in options:
+        for logprob, token, node, stem, top in options:
             is_wanted = len(found) < count and token.data not in found and token.text not in stem.text
-            if is_wanted and (longer := self._context.extend(stem, token, top)):
+            if is_wanted and (longer := self._context.extend(stem, Step(token, logprob=logprob, top=top))):
                 found[token.data] = node, longer
         return list(found.values())
 
     async def _screen(self, words: list[Token]) -> None:
-        for word, score in zip(words, await self._context.score_alone([word.text for word in words]), strict=True):
+        for word, score in zip(words, await self._context.reread([word.text for word in words]), strict=True):
             self._merits[word.data] = 0.0 if score is None else log_odds(score)
 
 

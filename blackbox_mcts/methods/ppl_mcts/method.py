@@ -25,13 +25,14 @@ class PPLMCTS(Settings, Method):
         return await TokenSearch(self, context).run()
 
     def bills(self, context: SearchContext, /) -> tuple[Bill, Bill]:
-        max_tokens, middle = context.max_tokens, context.max_tokens // 2
+        max_tokens, middle = context.max_tokens, context.setup.expected_tokens // 2
         rollout = middle if self.rollout == "end" else min(self.rollout, max_tokens)
         simulations = context.wanted * max_tokens * self.simulations
-        expected = context.bill(middle, 1, 1) * (simulations * _REQUESTS_PER_SIMULATION)
-        largest = context.bill(max_tokens, 1, 1) * simulations
+        usual = context.wanted * context.setup.expected_tokens * self.simulations
+        expected = context.costs.bill(middle, 1, 1) * (usual * _REQUESTS_PER_SIMULATION)
+        largest = context.costs.bill(max_tokens, 1, 1) * simulations
         if rollout:
             stride = min(rollout, ROLLOUT_STRIDE) if self.rollout_cutoff else rollout
-            expected += context.bill(middle, 1, stride) * (simulations * _LEAVES_PER_SIMULATION)
-            largest += context.bill(max_tokens, 1, stride) * (simulations * -(-rollout // stride))
+            expected += context.costs.bill(middle, 1, stride) * (usual * _LEAVES_PER_SIMULATION)
+            largest += context.costs.bill(max_tokens, 1, stride) * (simulations * -(-rollout // stride))
         return expected, largest

@@ -26,9 +26,9 @@ class TokenSearch:
     def __init__(self, settings: Settings, context: SearchContext) -> None:
         self._settings = settings
         self._context = context
-        self._repetition = Repetition(context.chosen)
+        self._repetition = Repetition(context.setup.chosen)
         # Only a search for a high score finds loops, and a format may have to repeat itself.
-        own = _PAPERS_PENALTY if context.has_soft_scorers and not context.has_format else 1
+        own = _PAPERS_PENALTY if context.setup.has_soft_scorers and not context.setup.has_format else 1
         self._penalty = settings.repetition_penalty or own
         self._committed = 0  # Tokens.
         self.root = Node(context.root, visits=1, rating=Rating(prefix=context.root))
@@ -98,14 +98,14 @@ class TokenSearch:
             self._prune(node)
 
     async def _children_of(self, node: Node) -> list[Node] | None:
-        context, temperature = self._context, max(self._context.temperature, _LEAST_TEMPERATURE)
+        context, temperature = self._context, max(self._context.setup.temperature, _LEAST_TEMPERATURE)
         seen = self._seen(node) if self._penalty != 1 else {}
         top = await context.top(node.prefix, include=tuple(seen.values()), temperature=temperature)
         if top is None:
             return None
         offset = top.logit_offset if self._settings.repetition_penalty else None
         priors = log_priors(
-            top, seen=seen, k=context.top_k, temperature=temperature, penalty=self._penalty, offset=offset
+            top, seen=seen, k=context.setup.top_k, temperature=temperature, penalty=self._penalty, offset=offset
         )
         moves = await context.moves(node.prefix, top, priors=priors)
         within_text = self._penalty != 1 and offset is None
@@ -123,9 +123,9 @@ class TokenSearch:
         return seen | _by_spelling(node.prefix.tokens[self.root.prefix.size :])
 
     def _prompt_tokens(self) -> list[Token]:
-        if (tokens := self._context.prompt_tokens) and any(token.data for token in tokens):
+        if (tokens := self._context.setup.prompt_tokens) and any(token.data for token in tokens):
             return list(tokens)
-        return [Token(word.encode()) for word in re.findall(r" ?\w+| ?\S", self._context.prompt)]
+        return [Token(word.encode()) for word in re.findall(r" ?\w+| ?\S", self._context.setup.prompt)]
 
     def _prune(self, node: Node) -> None:
         """Cut off a node that leads nowhere, and each ancestor that this leaves childless, going back if need be."""

@@ -14,7 +14,7 @@ from blackbox_mcts.methods.vote.tally import TUNING, Tally
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.scorer import name_of
 from blackbox_mcts.search.context import SearchContext
-from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.search.prefix import Odds, Prefix
 from blackbox_mcts.search.rating import Rating
 from blackbox_mcts.text.answers import as_answer, boxed, last_number
 
@@ -54,7 +54,7 @@ class Vote(Method):
         voters: list[tuple[Hashable, Rating]] = []
         others: list[Rating] = []
         while (needed := self._needed(tally, drawn, context.wanted)) and not context.exhausted:
-            size = context.affordable_samples(context.root, min(max(needed, TUNING.wave), self.samples - drawn))
+            size = context.costs.affordable_samples(context.root, min(max(needed, TUNING.wave), self.samples - drawn))
             end = drawn + size
             async with contextlib.aclosing(_wave(context, drawn, size)) as ratings:
                 async for rating in ratings:
@@ -65,16 +65,15 @@ class Vote(Method):
                     voters.append(voter)
                     tally.add(voter[0], _weight(rating))
                     context.follow(_ranked(voters, tally)[0])
-                    if not context.chosen:
-                        context.report_shares(tally.shares)
                     if not self._needed(tally, drawn, context.wanted):
                         return [each.prefix for each in _ranked(voters, tally)]
             drawn = end
         return [each.prefix for each in _ranked(voters, tally)] or self._without_an_answer(others)
 
     def bills(self, context: SearchContext, /) -> tuple[Bill, Bill]:
-        largest = context.bill(0, 1, context.max_tokens) * self.samples
-        return largest * (max(0.6, min(1, TUNING.wave / self.samples)) if self.stop_early else 1), largest
+        lengths = context.setup.expected_tokens, context.max_tokens
+        usual, largest = (context.costs.bill(0, 1, length) * self.samples for length in lengths)
+        return usual * (max(0.6, min(1, TUNING.wave / self.samples)) if self.stop_early else 1), largest
 
     @property
     def needs_prefixes(self) -> bool:
@@ -89,7 +88,7 @@ class Vote(Method):
         if not rating.is_valid:
             return None
         text = rating.prefix.text
-        if self.answer is None and (value := context.value_of(rating.prefix)) is not None:
+        if self.answer is None and (value := rating.value) is not None:
             return (value if isinstance(value, str | int | float) else _canonical(text)), rating
         try:
             answer = answer_reader(self.answer)(text)
@@ -101,14 +100,16 @@ class Vote(Method):
                 f"the vote's answer {name_of(self.answer)} failed ({describe(error)}); "
                 "make it return a hashable value, or None, for any text."
             ) from error
-        return None if answer is None else (answer, replace(rating, prefix=rating.prefix.but(value=answer)))
+        return (
+            None if answer is None else (answer, replace(rating, prefix=rating.prefix.but(value=answer), value=answer))
+        )
 
     def _without_an_answer(self, samples: list[Rating]) -> list[Prefix]:
         how = repr(self.answer) if isinstance(self.answer, str) else name_of(self.answer or last_number)
         cause = (
             f"none of {len(samples)} samples has an answer by {how}; ask for one in the prompt, or read it otherwise"
         )
-        best = sorted(samples, key=lambda each: each.standing, reverse=True)
+        best = sorted(samples, key=lambda each: each.rank, reverse=True)
         return [each.prefix.but(cause=cause) if each.is_valid else each.prefix for each in best]
 
 
@@ -131,15 +132,18 @@ def answer_reader(answer: Answer | str | None) -> Answer:
 
 async def _wave(context: SearchContext, first: int, size: int) -> AsyncGenerator[Rating, None]:
     seeds = [derive_seed(context.seed, first + index) for index in range(size)]
-    prompt = context.price(context.bill(0, 1, 0))
-    if prompt > TUNING.dear_prompt * context.max_tokens and context.price(context.bill(0, size, 0)) < size * prompt:
+    prompt = context.costs.price(context.costs.bill(0, 1, 0))
+    if (
+        prompt > TUNING.dear_prompt * context.setup.expected_tokens
+        and context.costs.price(context.costs.bill(0, size, 0)) < size * prompt
+    ):
         samples = await context.sample(context.root, size, seed=seeds[0])
         for rating in await context.rate([each for each in samples if each.finish]):
             yield rating
         return
     async with contextlib.aclosing(shortest_first(context, seeds)) as drafts:
         async for draft in drafts:
-            for rating in await context.rate([draft] * bool(draft.finish)):
+            for rating in await context.rate([draft] if draft.finish else []):
                 yield rating
 
 
@@ -154,7 +158,8 @@ def _ranked(voters: list[tuple[Hashable, Rating]], tally: Tally) -> list[Rating]
     best_first = sorted(voters, key=lambda voter: (voter[1].prefix.finish == "length", -(voter[1].soft_score or 0)))
     best = dict(reversed(best_first))
     ranked = sorted(best_first, key=lambda voter: (voter[1] is not best[voter[0]], places[voter[0]]))
-    return [rating for _, rating in ranked]
+    shares = tally.shares
+    return [replace(rating, prefix=rating.prefix.but(odds=Odds(shares, shares[answer]))) for answer, rating in ranked]
 
 
 def _canonical(text: str) -> str:

@@ -1,0 +1,39 @@
+"""Lists of English words, for telling a fact from wording."""
+
+import re
+
+# They carry no fact, even with a capital or when the prompt has them too.
+COMMON = frozenset(
+    """a about above absolutely additionally after again against ah ai all also although always am an and any anyway are
+    as at be because been before being best both but by can can't cannot could dear did do does don't each either even
+    ever every finally first for from furthermore good great had has have he hello hence her here here's hey hi him his
+    how however i i'd i'll i'm i've if imagine in indeed instead into is isn't it it's its just kind let let's like many
+    may maybe me meanwhile might more moreover most much must my nevertheless next no nor not note now of oh ok okay on
+    once one only or other our out over overall perhaps please regards remember she should since so some sorry still
+    such sure than thank thanks that that's the their them then there there's therefore these they this those though
+    through thus to today too under up upon us very was we we're well were what when where whether which while who why
+    will with without would wow yes yet you you're your""".split()  # noqa: SIM905
+)
+
+DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+NUMBERS = frozenset(DIGITS) | frozenset(
+    """ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty
+    seventy eighty ninety hundred thousand million billion""".split()  # noqa: SIM905
+)
+
+ASKS_FOR_A_FACT = re.compile(
+    r"\b(?:what|which|who|whom|whose|where|when|how (?:many|much|old|long))\b[^.?!\n]{0,300}(?<! like)\?"
+    r"|(?:^|[.?!]\s)(?:name|tell me) (?:the|what|which|who)\b",
+    re.IGNORECASE,
+)
+ASKS_TO_INVENT = re.compile(
+    r"\b(?:write|tell|compose|create|continue|give)\b[^.?!\n]{0,40}"
+    r"\b(?:story|stories|tale|fable|poem|song|joke|haiku|scene|novel|chapter|fiction)\b"
+    r"|\b(?:invent|brainstorm|make up|come up with|suggest (?:\w+ ){0,3}(?:name|title|slogan)s?)\b",
+    re.IGNORECASE,
+)
+# As in "do not use the word X". It is searched for in the part of a sentence that comes before X.
+RULES_OUT_WORDS = re.compile(
+    r"(?:\b(?:not|never|without|avoid|exclude|no)\b|n't\b).*\b(?:us(?:e|ing)|(?:key)?words?|phrases?|terms?)\b",
+    re.IGNORECASE,
+)
