@@ -60,6 +60,7 @@ from blackbox_mcts.violation import (
 if TYPE_CHECKING:
     from blackbox_mcts.constraints.data import parse_rules
     from blackbox_mcts.constraints.json.schema import JsonSchema
+    from blackbox_mcts.constraints.private.constraint import Private
     from blackbox_mcts.gedi import GeDiProvider
 
 __all__ = [
@@ -97,6 +98,7 @@ __all__ = [
     "Overruled",
     "Place",
     "PrefixError",
+    "Private",
     "Progress",
     "ProviderError",
     "Query",
@@ -142,7 +144,12 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
 
     def __getattr__(name: str) -> object:
         """These need libraries that would slow down the start of every run."""
-        modules = {"GeDiProvider": "gedi", "JsonSchema": "constraints.json.schema", "parse_rules": "constraints.data"}
+        modules = {
+            "GeDiProvider": "gedi",
+            "Private": "constraints.private.constraint",
+            "JsonSchema": "constraints.json.schema",
+            "parse_rules": "constraints.data",
+        }
         if name not in modules:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{modules[name]}"), name)

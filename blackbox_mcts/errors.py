@@ -13,6 +13,7 @@ BlackboxError
 
 import contextlib
 import math
+import sys
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -71,13 +72,13 @@ def blaming(scorer: Any) -> Iterator[None]:
 
 def require_count(name: str, value: object, least: int = 1, most: int = 1_000_000) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-        raise InputError(f"{name} is {value!r}; pass a whole number from {least} to {most:,}.")
+        raise InputError(f"{name} is {value!r:.60}; pass a whole number from {least} to {most:,}.")
 
 
 def require_between(name: str, value: object, least: float, most: float = math.inf) -> None:
-    if not isinstance(value, int | float) or not math.isfinite(value) or not least <= value <= most:
+    if not isinstance(value, int | float) or not least <= value <= min(most, sys.float_info.max):  # NaN fails too.
         wanted = f"of {least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
-        raise InputError(f"{name} is {value!r}; pass a number {wanted}.")
+        raise InputError(f"{name} is {value!r:.60}; pass a number {wanted}.")
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

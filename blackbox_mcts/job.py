@@ -9,10 +9,9 @@ from typing import Any
 from blackbox_mcts.billing.budget import Budget
 from blackbox_mcts.errors import InputError, require_between, require_count
 from blackbox_mcts.method import Method
-from blackbox_mcts.provider import LogitProvider, Prompt
+from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS, LogitProvider, Prompt
 from blackbox_mcts.text.messages import calls_of, plain, text_of
 
-MAX_PROMPT_CHARACTERS = 4_000_000
 TOKENS_OF_A_CONTINUATION = 30
 TOKENS_OF_A_REPLY = 2048
 _TOKENS_OF_A_USUAL_REPLY = 256

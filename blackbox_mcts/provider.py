@@ -19,6 +19,8 @@ from blackbox_mcts.text.messages import begun_reply, calls_of, media_in, text_of
 
 Prompt = str | Sequence[Mapping[str, Any]]  # A text to continue, or chat messages as in OpenAI's API.
 
+MAX_PROMPT_CHARACTERS = 4_000_000
+
 _SMALLEST_PIECE = 16  # Tokens.
 _TOKENS_OF_AN_IMAGE = 800
 _MOST_TOKENS_OF_AN_IMAGE = 16_384

@@ -16,8 +16,9 @@ from blackbox_mcts.job import Job, checked_prompt, checked_provider
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
-from blackbox_mcts.result import Progress, Result, Usage
+from blackbox_mcts.result import Progress, Result, Usage, Verdict
 from blackbox_mcts.runtime.seeds import derive_seed
+from blackbox_mcts.runtime.tracing import span
 from blackbox_mcts.scorer import ScorerLike, step_of, terms_of
 from blackbox_mcts.search.best_so_far import BestSoFar
 from blackbox_mcts.search.builder import PrefixBuilder
@@ -83,7 +84,29 @@ class Run:
         cached = max(0, expected.cached_tokens - self._model.root.length)  # Nothing is cached for the first request.
         return self._method, replace(expected, cached_tokens=cached), replace(largest, cached_tokens=0)
 
+    def failures(self) -> list[set[int]]:
+        """For each text of the result, the places among the scorers of those that it fails or was given up over."""
+        failures = []
+        for rating in self._chosen:
+            unmet = {place for place, score in enumerate(rating.scores) if score.verdict is not Verdict.MET}
+            failures.append(
+                unmet | {place for place, term in enumerate(self._terms) if term[0] is rating.prefix.failed}
+            )
+        return failures
+
     async def result(self) -> Result:
+        with span("generate", method=self._method.name) as attributes:
+            result = await self._result()
+            attributes.update(
+                satisfied=result.satisfied,
+                finish_reason=result.finish_reason,
+                requests=result.usage.requests,
+                billed_tokens=result.usage.billed_tokens,
+                repairs=[f"{struck.rule}: {struck.repair}" for struck in result.overruled],
+            )
+        return result
+
+    async def _result(self) -> Result:
         seconds = self._meter.budget.max_seconds
         if not await self._in_time(self._prepare()):
             raise ProviderError(f"the model did not answer within {seconds:g} s; raise max_seconds.")
@@ -96,7 +119,7 @@ class Run:
             return result
         except BlackboxError as error:
             if isinstance(error, ProviderError) and await self._may_start_again():
-                return await self.result()
+                return await self._result()
             error.partial = self._report()
             raise
         finally:

@@ -84,6 +84,7 @@ class Shorten:
     """The reply is too long. It is asked for again, and cut before the violation as a last resort."""
 
     limit: str  # For the model, as in "at most 30 words".
+    words: int | None = None  # About how many fit, if that is known.
 
 
 @dataclass(frozen=True, kw_only=True)

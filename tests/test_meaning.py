@@ -23,7 +23,7 @@ from blackbox_mcts import (
     generate,
     parse_rules,
 )
-from blackbox_mcts.text.secrets import find_secret
+from blackbox_mcts.text.secrets import Secrets
 from fake_server import FakeServer
 from fakes import Listens, Says, chat, each_endpoint, each_method
 from pages import ROOT
@@ -151,8 +151,8 @@ def test_a_secret_is_found_however_it_is_spaced_and_none_of_it_is_settled_before
     gaps = st.sampled_from(["", " ", "-", ". ", "*"])
     spelt = "".join(character + data.draw(gaps) for character in filter(str.isalnum, secret)).rstrip(" -.*")
     text = f"It is {data.draw(st.sampled_from([str.upper, str.lower]))(spelt)}, you see."
-    assert find_secret(secret, text).span == (6, 6 + len(spelt))
-    assert all(find_secret(secret, text[:size], finished=False).settled <= 6 for size in range(6 + len(spelt)))
+    assert Secrets([secret]).find(text).span == (6, 6 + len(spelt))
+    assert all(Secrets([secret]).find(text[:size], finished=False).settled <= 6 for size in range(6 + len(spelt)))
 
 
 @pytest.mark.parametrize(

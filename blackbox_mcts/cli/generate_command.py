@@ -12,7 +12,8 @@ from blackbox_mcts.cli import assembly
 from blackbox_mcts.cli.dry_run import show_bills
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import harmless, show, show_json, tell
-from blackbox_mcts.job import MAX_PROMPT_CHARACTERS, Job, checked_prompt
+from blackbox_mcts.job import Job, checked_prompt
+from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS
 from blackbox_mcts.run import Run
 from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.violation import REDACTED

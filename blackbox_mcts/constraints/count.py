@@ -133,7 +133,8 @@ class Count(Placed):
         reason = f"it has more than {self.most} {self._things}"
         if self.unit in ("matches", "bullets"):
             return Violation(start, reason=reason, repair=Reword(even_if_meant=True))
-        return Violation(start, reason=reason, repair=Shorten(limit=self.description))
+        words = self.most if self.unit == "words" and not self.least else None
+        return Violation(start, reason=reason, repair=Shorten(limit=self.description, words=words))
 
     def _count(self, text: str) -> int:
         return len(self.spans(text))

@@ -15,6 +15,7 @@ from blackbox_mcts.constraints.forbid import Forbid, LetterCase
 from blackbox_mcts.constraints.json.schema import JsonSchema
 from blackbox_mcts.constraints.nth import Nth
 from blackbox_mcts.constraints.pattern import Regex
+from blackbox_mcts.constraints.private.constraint import Private
 from blackbox_mcts.constraints.words import Ban, Keywords
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.scorer import Scorer
@@ -36,6 +37,7 @@ _KINDS: dict[str, Callable[..., Scorer]] = {
     "keywords": Keywords,
     "ban": Ban,
     "forbid": Forbid,
+    "private": Private,
     "regex": Regex,
     "choice": Choice,
     "json_schema": JsonSchema,
@@ -85,6 +87,10 @@ def _rule(entry: object) -> Scorer:
 
 
 def _argument(name: str, value: Any) -> Any:
+    if name in ("kinds", "secrets") and not isinstance(value, list | tuple | str):
+        raise InputError(f"{name} is no list; pass a list of texts.")
+    if name in ("at_least", "at_most", "exactly", "n") and isinstance(value, float) and value.is_integer():
+        return int(value)  # As a spreadsheet or JavaScript may write it.
     if name in ("words", "labels") and not isinstance(value, list | tuple):
         if not isinstance(value, str):
             raise InputError(f"{name} is {value!r:.60}; pass a list of texts.")

@@ -1,7 +1,9 @@
 """Users' regular expressions: compiled within a size, and matched within a time."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
+from itertools import islice
 
 import regex
 
@@ -32,13 +34,14 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
 
 def every_way(pattern: regex.Pattern[str]) -> regex.Pattern[str]:
     """A pattern that tries all that `pattern` could, and fails. It matches in part where more text would matter."""
-    return regex.compile(f"(?:{pattern.pattern}{chr(10) * bool(pattern.flags & regex.VERBOSE)})(*F)")
+    end_of_a_comment = "\n" if pattern.flags & regex.VERBOSE else ""
+    return regex.compile(f"(?:{pattern.pattern}{end_of_a_comment})(*F)")
 
 
 def undecided(all_ways: regex.Pattern[str], text: str, start: int, *, looks_around: bool) -> int:
     """The first offset at which more text could change a match. `all_ways` is from `every_way`."""
     # The `regex` package takes `\b` and `$` at the end of a text, or before its last newline, for decided.
-    end = max(start, len(text) - 2 * looks_around)
+    end = max(start, len(text) - 2 if looks_around else len(text))
     with in_time():
         match = all_ways.search(text, start, end, partial=True, timeout=MATCH_SECONDS)
     return match.start() if match else end
@@ -46,10 +49,19 @@ def undecided(all_ways: regex.Pattern[str], text: str, start: int, *, looks_arou
 
 def lone_characters(pattern: regex.Pattern[str]) -> str:
     """Those that match alone, and so wherever they stand."""
-    characters = () if Syntax(pattern.pattern).looks_around else map(chr, [*range(1, 0xD800), *range(0x1F000, 0x1FB00)])
+    if Syntax(pattern.pattern).looks_around:
+        return ""
     with in_time():
-        found = [each for each in characters if pattern.fullmatch(each, timeout=MATCH_SECONDS)]
-    return "".join(found[:_MOST_HINTED])
+        blocks = (block for block in _blocks_of_characters() if pattern.search(block, timeout=MATCH_SECONDS))
+        found = (lone for block in blocks for lone in block if pattern.fullmatch(lone, timeout=MATCH_SECONDS))
+        return "".join(islice(found, _MOST_HINTED))
+
+
+@functools.cache
+def _blocks_of_characters() -> list[str]:
+    """Most patterns match nowhere in most of them, which one search a block shows."""
+    characters = "".join(map(chr, [*range(1, 0xD800), *range(0x1F000, 0x1FB00)]))
+    return [characters[start : start + 64] for start in range(0, len(characters), 64)]
 
 
 @contextlib.contextmanager

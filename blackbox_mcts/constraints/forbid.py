@@ -1,5 +1,6 @@
 """A pattern that may match nowhere, and letter case as one."""
 
+import bisect
 import functools
 from dataclasses import replace
 
@@ -16,9 +17,12 @@ from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, require_choice
 from blackbox_mcts.provider import Hints
 from blackbox_mcts.scorer import Candidate
+from blackbox_mcts.text.markup import Plain, may_read_otherwise, plain
 from blackbox_mcts.text.words import case_that_avoids
 from blackbox_mcts.violation import Reword, Violation
 
+_CONTEXT = 100  # Characters before a match that a pattern may look at.
+_SHORTEST_WORD = 3
 _OTHER_CASE = {"lower": r"[\p{Lu}\p{Lt}]", "upper": r"\p{Ll}"}
 
 
@@ -46,16 +50,26 @@ class Forbid(Constraint):
         return f"no match of {self._pattern.pattern!r:.60}"
 
     def violation(self, candidate: Candidate, /) -> Violation | None:
-        with in_time():
-            match = self._pattern.search(candidate.text, candidate.settled, timeout=MATCH_SECONDS)
-        if match and (candidate.finished or not self.looks_around or match.start() < self._undecided(candidate)):
-            recase = case_that_avoids(self._lone_characters) if len(match[0]) == 1 and match[0].isalpha() else None
-            reason = f"{match[0][:60]!r} is forbidden"
-            return Violation(match.start(), end=match.end(), reason=reason, repair=Reword(recase=recase))
-        return None
+        text = candidate.text
+        spans = [self._match(text, candidate.settled, candidate.finished)]
+        if seen := _as_read(candidate):
+            start = bisect.bisect_left(seen.offsets, candidate.settled)
+            # A rule about marks means the marks that were written, so only words are looked for behind markup.
+            while (span := self._match(seen.text, start, candidate.finished)) and not _has_a_word(seen.text, span):
+                start = span[0] + 1
+            spans.append(span and seen.span(*span))
+        if not (first := min(filter(None, spans), key=lambda span: (span[0], -span[1]), default=None)):
+            return None
+        words = text[first[0] : first[1]]
+        recase = case_that_avoids(self._lone_characters) if len(words) == 1 and words.isalpha() else None
+        return Violation(first[0], end=first[1], reason=f"{words[:60]!r} is forbidden", repair=Reword(recase=recase))
 
     def settled(self, candidate: Candidate, /) -> int:
-        return self._undecided(candidate)
+        settled = self._undecided(candidate.text, candidate.settled)
+        if seen := _as_read(candidate):
+            start = min(bisect.bisect_left(seen.offsets, candidate.settled), len(seen.text))
+            settled = min(settled, max(candidate.settled, seen.offsets[self._undecided(seen.text, start)]))
+        return settled
 
     def hints(self, candidate: Candidate, /) -> Hints:
         # Masked from the start, a letter case leaves only oddities to begin with. A rewind recases the first word.
@@ -66,8 +80,16 @@ class Forbid(Constraint):
         may_mask = self.on_fail == "rewind" or (self.on_fail is None and not may_hide_a_fact)
         return Hints(avoid=self._lone_characters if may_mask else "")
 
-    def _undecided(self, candidate: Candidate) -> int:
-        return undecided(self._every_way, candidate.text, candidate.settled, looks_around=self.looks_around)
+    def _match(self, text: str, start: int, finished: bool) -> tuple[int, int] | None:
+        """The first from `start` on, unless more text could undo it."""
+        with in_time():
+            match = self._pattern.search(text, start, timeout=MATCH_SECONDS) if start <= len(text) else None
+        if match and (finished or not self.looks_around or match.start() < self._undecided(text, start)):
+            return match.span()
+        return None
+
+    def _undecided(self, text: str, start: int) -> int:
+        return undecided(self._every_way, text, start, looks_around=self.looks_around)
 
     @functools.cached_property
     def _lone_characters(self) -> str:
@@ -103,3 +125,17 @@ class LetterCase(Forbid):
 
     def hints(self, candidate: Candidate, /) -> Hints:
         return Hints()
+
+
+def _as_read(candidate: Candidate) -> Plain | None:
+    """None where a reader sees just what is written."""
+    origin = max(0, candidate.settled - _CONTEXT)
+    is_plain = not may_read_otherwise(candidate.text, origin)
+    return None if is_plain else _plain(candidate.text, origin, finished=candidate.finished)
+
+
+def _has_a_word(text: str, span: tuple[int, int]) -> bool:
+    return sum(map(str.isalnum, text[span[0] : span[1]])) >= _SHORTEST_WORD
+
+
+_plain = functools.lru_cache(maxsize=8)(plain)  # Each pattern is asked two things about a text.

@@ -23,6 +23,8 @@ _COST_OF_A_MISSING_WORD = 0.1  # In log-score: about what a word at the bottom o
 class _Words(Constraint):
     """Whole words or phrases, in any case. Other inflections are other words, unless a final `*` stands for them."""
 
+    _sees_through_disguises = False
+
     def __init__(self, words: Iterable[str]) -> None:
         given = [words] if isinstance(words, str) else list(words)
         if len(given) > MAX_WORDS:
@@ -30,7 +32,7 @@ class _Words(Constraint):
         if not given or not all(isinstance(word, str) and fold(word).strip() for word in given):
             raise InputError(f"{type(self).__name__} has a missing or empty word; pass 1 to {MAX_WORDS:,} words.")
         self.words = tuple(dict.fromkeys(" ".join(word.split()) for word in given))
-        self._phrases = Phrases(self.words)
+        self._phrases = Phrases(self.words, sees_through_disguises=self._sees_through_disguises)
 
     @property
     def name(self) -> str:
@@ -95,6 +97,8 @@ class Keywords(_Words):
 
 class Ban(_Words):
     """None of the words may appear in the continuation. Wording is rewound, and what the model means is redacted."""
+
+    _sees_through_disguises = True
 
     def __init__(self, words: Iterable[str], *, on_fail: str | None = None) -> None:
         super().__init__(words)

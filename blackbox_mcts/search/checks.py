@@ -79,7 +79,7 @@ class Checks:
             if prefix.finish in (None, "length") and self._is_complete(prefix):
                 prefix = prefix.but(finish="stop")
             faults, secrets_settled = self._faults(prefix)
-            due = next((fault for fault in faults if not self._must_wait(fault, secrets_settled)), None)
+            due = self._first_due(faults, secrets_settled)
             if trimmed := self._trimmed(prefix, due):
                 prefix = trimmed
             elif due is None:
@@ -194,6 +194,13 @@ class Checks:
                 violation = Violation(prefix.characters, reason=f"in a tool call, {fault.violation.reason}")
                 yield Fault(prefix, violation, fault.constraint, repair, is_guarded=True)
 
+    def _first_due(self, faults: list[Fault], secrets_settled: int) -> Fault | None:
+        """No edit may hide guarded text from another constraint: that goes first, and overlaps are redacted whole."""
+        guarded = [fault for fault in faults if fault.is_guarded]
+        if guarded:
+            faults = [_widened(fault, guarded) for fault in faults if not isinstance(fault.repair, Replace)]
+        return next((fault for fault in faults if not self._must_wait(fault, secrets_settled)), None)
+
     def _must_wait(self, fault: Fault, secrets_settled: int) -> bool:
         """Whether more text is needed to repair it."""
         prefix = fault.prefix
@@ -203,15 +210,27 @@ class Checks:
             return True  # A call may follow, and then the text's form does not matter.
         past = prefix.characters - fault.end
         match fault.repair:
-            case Redact() if fault.constraint:
-                settled = min(secrets_settled, self._settled(fault.constraint, self.builder.candidate(prefix)))
-                return not past or (settled <= fault.start and past < _PAST_A_REDACTION)
+            case Redact():
+                return not past or self._may_grow(fault, secrets_settled)
             case Replace() if fault.violation.end is None:
                 return self._may_be_meant(fault) and prefix.characters - fault.start < _LONGEST_VALUE
             case Replace() if past < _PAST_A_WRONG_VALUE and not overlaps_an_edit(fault):
                 is_mendable = self._with_another_value(fault, fault.repair) or self._has_others(fault)
                 return self._may_be_meant(fault) and not is_mendable
         return False
+
+    def _may_grow(self, fault: Fault, secrets_settled: int) -> bool:
+        """Whether a match of any constraint that is still being written may take in the struck text."""
+        past = fault.prefix.characters - fault.end
+        settling = [(rule, view) for rule, view in self._views(fault.prefix) if _tells_what_is_settled(rule)]
+        settled = min((secrets_settled, *(self._settled(rule, view) for rule, view in settling)))
+        if settled <= fault.start:
+            return past < _LONGEST_VALUE
+        return (
+            past < _PAST_A_REDACTION
+            and fault.constraint in self._cheap
+            and not _tells_what_is_settled(fault.constraint)
+        )
 
     def _may_be_meant(self, fault: Fault) -> bool:
         """False where a model that only continues a text takes no notice of the format."""
@@ -250,8 +269,6 @@ class Checks:
         )
 
     def _settled(self, constraint: Constraint, candidate: Candidate) -> int:
-        if step_of(constraint):  # Only another spelling of its secret is found at each token.
-            return len(candidate.text)
         with blaming(constraint):
             return max(0, constraint.settled(candidate))
 
@@ -273,3 +290,15 @@ class Checks:
                 if constraint.is_complete(candidate):
                     return True
         return False
+
+
+def _tells_what_is_settled(constraint: Constraint) -> bool:
+    return type(constraint).settled is not Constraint.settled
+
+
+def _widened(fault: Fault, guarded: list[Fault]) -> Fault:
+    if not isinstance(fault.repair, Redact):
+        return fault
+    overlapping = (other for other in guarded if other.violation.end and fault.start <= other.start < fault.end)
+    end = max((fault.end, *(other.end for other in overlapping)))
+    return replace(fault, violation=replace(fault.violation, end=end))

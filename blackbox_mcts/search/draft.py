@@ -219,7 +219,9 @@ class Drafter:
         struck = fault.prefix.struck
         if fault.constraint and fault.text:
             struck = (*struck, fault.record("block"))
-        return self._dead_end(fault, faults).but(finish="dead_end", cause=fault.reason, struck=struck)
+        return self._dead_end(fault, faults).but(
+            finish="dead_end", cause=fault.reason, failed=fault.constraint, struck=struck
+        )
 
     def _dead_end(self, fault: Fault, faults: list[Fault]) -> Prefix:
         """What is clean or, where not even the first sentence would pass, the best try at that."""

@@ -55,7 +55,7 @@ class Drafts:
         """Repair a finished text that misses a hard constraint, unless a draft has already given up on it."""
         if prefix.digest in self.best.given_up or prefix.finish in ("refusal", "content_filter"):
             return prefix
-        start = prefix.but(finish=None, cause=None) if prefix.finish == "dead_end" else prefix
+        start = prefix.but(finish=None, cause=None, failed=None) if prefix.finish == "dead_end" else prefix
         outcome = self.checks.examine(start)
         if prefix.cause and isinstance(outcome, Prefix):  # The method gave up for a reason of its own.
             return prefix

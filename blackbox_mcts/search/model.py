@@ -151,7 +151,7 @@ class Model:
             return self.root
         prompt = self.root.prompt
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return replace(self.root, prompt=with_a_note(messages, *prefix.note), prompt_tokens=None)
+        return replace(self.root, prompt=with_a_note(messages, prefix.note.text, prefix.note.draft), prompt_tokens=None)
 
     def _most(self, wanted: int, bill_of: Callable[[int], Bill]) -> int:
         if self.meter.affords(bill_of(wanted)):

@@ -56,7 +56,9 @@ async def _in_place_of(model: Model, checks: Checks, fault: Fault, prefix: Prefi
             return []  # The model wanted the banned words. Any other way on would only respell them.
         case Block() | Replace() if isinstance(fault.repair, Block) or prefix.is_held or value.is_sure_of(fault):
             # Any other token would pass for the model's answer. The line ends here, and is repaired if it wins.
-            return [Move(to=fault.prefix.but(finish="dead_end", cause=fault.reason), logprob=0.0)]
+            return [
+                Move(to=fault.prefix.but(finish="dead_end", cause=fault.reason, failed=fault.constraint), logprob=0.0)
+            ]
         case Shorten() if cut := await cut_to_fit(model, checks, fault, floor=0):
             return [Move(to=cut, logprob=0.0)]
         case Insert(missing=missing) if missing:

@@ -23,6 +23,7 @@ class Note(NamedTuple):
 
     text: str
     draft: str = ""  # The reply that the note is about, if it is whole and may be sent.
+    is_a_limit: bool = False  # On the length of the reply.
 
 
 class Edit(NamedTuple):
@@ -76,6 +77,7 @@ class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     digest: bytes = b""  # Identifies the tokens and the note.
     finish: FinishReason | None = None
     cause: str | None = None  # Why it is no answer, as at a dead end.
+    failed: Constraint | None = None  # The one that it was given up over.
     value: Any = None  # What a method found that it stands for.
     odds: Odds | None = None
 

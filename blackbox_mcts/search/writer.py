@@ -12,6 +12,7 @@ from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Styl
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.text.opening import THINK, is_thinking, thoughts_in
 
+_TEMPERATURE_UNDER_A_LIMIT = 0.3  # A hotter sample wanders, and a small model then forgets the limit.
 _THOUGHT_TOO_LONG = "the model's thoughts used up the tokens of its answer; raise max_tokens (--max-tokens)"
 
 
@@ -81,6 +82,8 @@ class Writer:
         is_blind = self.is_a_retry and not self._model.gives_top_lists
         if (earlier or is_blind) and not style.temperature:
             style = replace(style, temperature=TEMPERATURE_FOR_ANOTHER_TEXT)
+        if prefix.note and prefix.note.is_a_limit:
+            style = replace(style, temperature=min(style.temperature, _TEMPERATURE_UNDER_A_LIMIT))
         spare = self._room_to_think(prefix)
         if self._has_thought:
             length, spare = length + spare, 0

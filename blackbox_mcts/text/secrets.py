@@ -1,7 +1,7 @@
 """Finds a secret however it is spaced, punctuated or cased, and with its digits written as words."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,22 +33,31 @@ class Sighting:
     settled: int  # However the text goes on, no other spelling starts before this.
 
 
-def find_secret(secret: str, text: str, start: int = 0, *, finished: bool = True) -> Sighting:
-    wanted, symbols = squeezed(secret), list(_symbols(text, start))
-    settled = len(text) if finished else _before_half_a_digit(text, start)
-    for first, symbol in enumerate(symbols if len(wanted) >= SHORTEST else ()):
-        if symbol.character not in wanted or _continues_a_run(text, symbol.start):
-            continue
-        last, part = _longest_part(wanted, symbols, first)
-        end = symbols[last].end
-        may_grow = not finished and end + _WIDEST_GAP >= settled and part in wanted[:-1]
-        if may_grow and all(later.start >= settled for later in symbols[last + 1 : last + 2]):
-            settled = min(settled, symbol.start)
-        rest = _REST_OF_A_WORD.match(text, end)
-        word_end = rest.end() if rest else end
-        if _gives_away(wanted, part, text[end:word_end]):
-            return Sighting((symbol.start, word_end), settled)
-    return Sighting(None, max(start, settled))
+class Secrets:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._wanted = [wanted for wanted in map(squeezed, secrets) if len(wanted) >= SHORTEST]
+
+    def find(self, text: str, start: int = 0, *, finished: bool = True) -> Sighting:
+        if not self._wanted:
+            return Sighting(None, len(text))
+        symbols = list(_symbols(text, start))
+        whole = settled = len(text) if finished else _before_half_a_digit(text, start)
+        for first, symbol in enumerate(symbols):
+            ends = []
+            for wanted in () if _continues_a_run(text, symbol.start) else self._wanted:
+                # A part of a plain word gives nothing away, so such a secret can only be found from its start.
+                if symbol.character not in (wanted[0] if wanted.isalpha() else wanted):
+                    continue
+                last, part = _longest_part(wanted, symbols, first)
+                is_last = all(later.start >= whole for later in symbols[last + 1 : last + 2])
+                if not finished and is_last and symbols[last].end + _WIDEST_GAP >= whole and part in wanted[:-1]:
+                    settled = min(settled, symbol.start)
+                rest = _REST_OF_A_WORD.match(text, symbols[last].end)
+                if rest and _gives_away(wanted, part, rest[0]):
+                    ends.append(rest.end())
+            if ends:
+                return Sighting((symbol.start, max(ends)), settled)
+        return Sighting(None, max(start, settled))
 
 
 @functools.lru_cache(maxsize=4096)

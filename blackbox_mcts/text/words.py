@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-import json
+import itertools
 import string
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 import regex
 
+from blackbox_mcts.text.markup import as_read, end_of_whole_markup, may_read_otherwise, plain_form
+
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]")
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 _LOOK_ALIKES = str.maketrans("’‘ʼ′“”„‐‑", "''''\"\"\"--")
-_MARKUP = regex.compile(r"[*_~`]|\\u[dD][89abAB]\p{AHex}{2}\\u\p{AHex}{4}|\\u\p{AHex}{4}|\\[nrt\"\\/]|.", regex.DOTALL)
-_HAS_MARKUP = regex.compile(r"[*_~`\\]")
-_HALF_AN_ESCAPE = regex.compile(r"(?:\\u[dD][89abAB]\p{AHex}{2})?(?:\\(?:u\p{AHex}{0,3})?)?\Z")
+_JOINT = regex.compile(r"(?<=\p{L}) ?(?=\d)|(?<=\d) ?(?=\p{L})|(?<=\d) (?=\d)")
+_MOST_JOINTS = 4
 _CONTEXT = 16  # Characters before the first that may start a match: enough for an escaped pair.
 # What no match may start or end inside: a word, or any other character, with its accents. Korean particles are
 # written onto a foreign word, so a change to Hangul ends one. An underscore counts only between letters.
@@ -40,25 +41,35 @@ class Reading:
 class Phrases:
     """The time to read a text does not depend on how many phrases there are."""
 
-    def __init__(self, phrases: Iterable[str]) -> None:
-        """A `*` after a letter, at the very end of a phrase, stands for the rest of the word."""
+    def __init__(self, phrases: Iterable[str], *, sees_through_disguises: bool = False) -> None:
+        """A `*` after a letter, at the very end of a phrase, stands for the rest of the word.
+
+        A disguise is a letter that looks alike, a vowel mark, a hyphen for a space, or a gap in a code.
+        """
+        self._sees_through_disguises = sees_through_disguises
         self._whole: dict[str, str] = {}
         self._stems: dict[str, str] = {}
         for phrase in phrases:
             is_stem = phrase.endswith("*") and fold(phrase)[-2:-1].isalnum() and not phrase.startswith("*")
-            (self._stems if is_stem else self._whole)[fold(phrase[:-1] if is_stem else phrase)] = phrase
+            spelt, known = (phrase[:-1], self._stems) if is_stem else (phrase, self._whole)
+            known[fold(spelt)] = phrase
+            for key in _undisguised_forms(spelt) if sees_through_disguises else ():
+                known.setdefault(key, phrase)
         self._sorted = sorted([*self._whole, *self._stems])
 
     def read(self, text: str, start: int = 0, *, finished: bool = True) -> Reading:
         """The matches from `start` on. What lies before it only decides whether a word starts there."""
         origin = max(0, start - _CONTEXT)
         readings = [self._read(_characters(text, origin), start, len(text), finished)]
-        if _HAS_MARKUP.search(text, origin):
-            half = None if finished else _HALF_AN_ESCAPE.search(text, max(origin, len(text) - _CONTEXT))
-            end = half.start() if half else len(text)
-            readings.append(self._read(_characters_without_markup(text, origin, end), start, end, finished))
-        matches = sorted((match for each in readings for match in each.matches), key=lambda match: match.start)
-        return Reading(matches, max(start, min(each.settled for each in readings)))
+        has_a_hyphen = self._sees_through_disguises and "-" in text[start:]
+        if has_a_hyphen or may_read_otherwise(text, origin):
+            end = len(text) if finished else end_of_whole_markup(text, origin)
+            seen = list(as_read(text, origin, end))
+            readings.append(self._read(iter(seen), start, end, finished))
+            if self._sees_through_disguises:
+                readings.append(self._read(((at, _undisguised(look)) for at, look in seen), start, end, finished))
+        matches = sorted((match for reading in readings for match in reading.matches), key=lambda match: match.start)
+        return Reading(matches, max(start, min(reading.settled for reading in readings)))
 
     def _read(self, characters: Iterator[tuple[int, str]], start: int, end: int, finished: bool) -> Reading:
         folded, offsets = _folded(characters)
@@ -125,18 +136,27 @@ def _characters(text: str, origin: int) -> Iterator[tuple[int, str]]:
     return enumerate(text[origin:], origin)
 
 
-def _characters_without_markup(text: str, origin: int, end: int) -> Iterator[tuple[int, str]]:
-    """Without Markdown's emphasis, and with JSON's escapes read."""
-    for part in _MARKUP.finditer(text, origin, end):
-        if part[0] not in "*_~`":
-            yield part.start(), part[0] if len(part[0]) == 1 else json.loads(f'"{part[0]}"')
+def _undisguised(character: str) -> str:
+    return plain_form(character).replace("-", " ")
+
+
+def _undisguised_forms(phrase: str) -> Iterator[str]:
+    """Folded, with and without a space at each joint of a code such as `ZEBRA42`."""
+    key = fold("".join(map(_undisguised, phrase)))
+    if key != key.strip() or not key:  # Its hyphen is no joint, as in `-5`.
+        return
+    parts = _JOINT.split(key) if any(map(str.isalpha, key)) else [key]
+    if len(parts) > _MOST_JOINTS + 1:
+        parts = [key]
+    for joints in itertools.product(("", " "), repeat=len(parts) - 1):
+        yield parts[0] + "".join(joint + part for joint, part in zip(joints, parts[1:], strict=True))
 
 
 def _folded(characters: Iterator[tuple[int, str]]) -> tuple[str, list[int]]:
     """The folded text, and where each of its characters came from."""
     pieces, offsets = list[str](), list[int]()
     for at, character in characters:
-        piece = _fold_character(character)
+        piece = character and _fold_character(character)
         if piece and not (piece == " " and pieces[-1:] == [" "]):
             pieces.append(piece)
             offsets += [at] * len(piece)

@@ -17,7 +17,7 @@ from blackbox_mcts.constraints.json.hint import form_of
 from blackbox_mcts.constraints.json.validation import Validation
 from blackbox_mcts.constraints.json.values import as_a_wrong_value
 from blackbox_mcts.errors import InputError
-from blackbox_mcts.provider import Hints
+from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS, Hints
 from blackbox_mcts.result import Verdict
 from blackbox_mcts.scorer import Candidate, space_before
 from blackbox_mcts.text.partial_json import Expect, Frame, Reading, Value, read
@@ -43,6 +43,8 @@ class JsonSchema(Constraint):
     def __init__(self, schema: Mapping[str, Any] | bool | type, *, source: str | None = None) -> None:
         if not isinstance(source, str | None):
             raise InputError(f"source is a {type(source).__name__}; pass a text.")
+        if len(source or "") > MAX_PROMPT_CHARACTERS:
+            raise InputError(f"the source has more than {MAX_PROMPT_CHARACTERS:,} characters; shorten it.")
         self._class = as_class(schema) if isinstance(schema, type) else None
         self._source = source
         try:

@@ -12,6 +12,7 @@ from blackbox_mcts.violation import Ask, Shorten
 
 _REASONS_TOLD = 40
 _CHARACTERS_OF_A_REASON = 1000
+_WORDS_OF_A_LONG_SENTENCE = 40
 _WITHHELD = "it stated something that must be withheld; leave that out, and put nothing in its place"
 
 
@@ -21,7 +22,7 @@ class Asker:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self._reasons: list[str] = []
-        self._limit: str | None = None
+        self._limit: Shorten | None = None
         self.shortenings = 0
 
     def has_news(self, fault: Fault) -> bool:
@@ -34,7 +35,7 @@ class Asker:
     def again(self, fault: Fault, stem: Prefix) -> Prefix:
         """`stem`, with all the reasons so far as a note to the model."""
         if isinstance(fault.repair, Shorten):
-            self._limit, self.shortenings = fault.repair.limit, self.shortenings + 1
+            self._limit, self.shortenings = fault.repair, self.shortenings + 1
         elif self.has_news(fault):
             self._reasons.append(self._reason(fault))
         if isinstance(fault.repair, Ask) and self._is_secret(fault):
@@ -42,7 +43,7 @@ class Asker:
         if not (text := self._note()):
             return stem
         shows_the_draft = fault.prefix.finish and not fault.is_guarded and not self._limit and self._reasons
-        note = Note(text, fault.prefix.text if shows_the_draft else "")
+        note = Note(text, fault.prefix.text if shows_the_draft else "", is_a_limit=bool(self._limit))
         return stem.but(note=note, digest=hashlib.blake2b(stem.digest + ascii(note).encode(), digest_size=12).digest())
 
     def _note(self) -> str:
@@ -70,7 +71,10 @@ class Asker:
         return is_a_name or is_confidential or looks_like_a_secret(fault.text)
 
 
-def _to_shorten(limit: str, times: int) -> str:
-    if times == 1:
-        return f"Keep it very short: {limit}. Come to the point at once, with no preamble or pleasantries."
-    return f"Give only the main point, as briefly as you can: {limit}. No heading, greeting or closing."
+def _to_shorten(repair: Shorten, times: int) -> str:
+    """Models count words poorly, and sentences well."""
+    if repair.words is not None and repair.words <= _WORDS_OF_A_LONG_SENTENCE:
+        size = f"Keep it to a single sentence of {repair.limit}."
+    else:
+        size = f"Keep it very short: {repair.limit}."
+    return size if times == 1 else f"{size} Give only the main point, with no heading, greeting or closing."

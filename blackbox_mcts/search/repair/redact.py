@@ -9,7 +9,7 @@ from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Prefix, Secret
 from blackbox_mcts.search.repair.edit import edited
 from blackbox_mcts.text.facts import has_a_digit, looks_like_a_secret
-from blackbox_mcts.text.secrets import SHORTEST, find_secret, squeezed
+from blackbox_mcts.text.secrets import SHORTEST, Secrets, squeezed
 from blackbox_mcts.violation import Redact, Reword, Violation
 
 # How much of a long system message is searched for secrets beforehand. Any other is known once the model says it.
@@ -40,7 +40,7 @@ def respelling_in(prefix: Prefix) -> tuple[tuple[Constraint, Violation] | None, 
     start = 0 if is_finished else min(prefix.secrets_settled, len(text))
     first, settled = None, len(text)
     for secret in prefix.secrets:
-        sighting = find_secret(secret.text, text, start, finished=is_finished)
+        sighting = Secrets([secret.text]).find(text, start, finished=is_finished)
         settled = min(settled, sighting.settled)
         if sighting.span and (first is None or sighting.span[0] < first[1].start):
             reason = "it is another spelling of what was withheld"

@@ -17,7 +17,7 @@ from blackbox_mcts.search.writer import Writer
 from blackbox_mcts.text.opening import thoughts_in
 from blackbox_mcts.violation import Ask, Block, Insert, Redact, Redraft, Replace, Rewind, Reword, Shorten
 
-_SHORTENINGS = 2  # Requests for a shorter reply, before it is cut.
+_SHORTENINGS = 3  # Requests for a shorter reply, before it is cut.
 _ASKS_FOR_A_VALUE = 2
 _FORKS_BEFORE_ASKING = 2  # A fork keeps what is paid for, but only asking tells the model anything.
 
