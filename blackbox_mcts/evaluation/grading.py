@@ -16,27 +16,28 @@ def is_right(text: str, value: Any, truth: Any, answer: str | None) -> bool:
 
     With neither, a number must be the text's last, JSON must be the whole text, and words must stand in it.
     """
-    truth = _plain(truth)
+    expected = _plain(truth)
     if value is None and answer is not None:
         value = answer_reader(answer)(text)
-    elif value is None and isinstance(truth, str):
-        return bool(re.search(rf"(?<!\w){re.escape(truth)}(?!\w)", label_of(text)))
+    elif value is None and isinstance(expected, str):
+        return bool(re.search(rf"(?<!\w){re.escape(label_of(str(truth)))}(?!\w)", label_of(text)))
     elif value is None:
-        value = last_number(text) if _is_number(truth) else text
-    value = _plain(value)
-    return math.isclose(value, truth, rel_tol=1e-6) if _is_number(value) and _is_number(truth) else bool(value == truth)
+        value = last_number(text) if _is_number(expected) else text
+    given = _plain(value)
+    if _is_number(given) and _is_number(expected):
+        return math.isclose(given, expected, rel_tol=1e-6)
+    return bool(given == expected)
 
 
 def _plain(value: Any) -> Any:
     """A CSV file holds numbers and JSON as text."""
     if not isinstance(value, str):
         return str(value).lower() if isinstance(value, bool) else value
-    if _is_number(number := as_answer(value)):
-        return number
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(value), dict | list):
             return parsed
-    return label_of(value)
+    answer = as_answer(value)
+    return answer if _is_number(answer) else label_of(str(answer or value))
 
 
 def _is_number(value: object) -> bool:
