@@ -2,6 +2,7 @@
 
 import copy
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -22,7 +23,11 @@ Reads = Literal["whole", "continuation"]
 
 
 class _ModelScorer(Scorer):
+    """A finished text that is longer than the model reads scores as its worst window."""
+
     _embeds = False
+    _is_negated = False  # Under `~`, the worst window is the one that scores highest.
+    _hypotheses: Sequence[str] = ()  # What the model reads beside a text.
     _settings: object = ""  # Whatever else changes its scores.
 
     def __init__(self, model: object, tokenizer: Any, reads: Reads, device: str | None, dtype: str) -> None:
@@ -34,27 +39,43 @@ class _ModelScorer(Scorer):
 
     @property
     def identity(self) -> str:
-        return f"{self._identity_in_format_1} {self._settings}"
+        return f"{self.name} {self._model.name} {self._reads} {self._settings}"
 
-    @property
-    def _identity_in_format_1(self) -> str:
-        return f"{self.name} {self._model.name} {self._reads}"
+    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
+        windows = [await self._windows(candidate) for candidate in candidates]
+        scores = iter(await self._score_texts([window for of_a_text in windows for window in of_a_text]))
+        worst = max if self._is_negated else min
+        return [worst(next(scores) for _ in of_a_text) for of_a_text in windows]
+
+    def __invert__(self) -> Scorer:
+        negated = copy.copy(self)
+        negated._is_negated = True
+        return Scorer.__invert__(negated)
 
     def reread(self, candidate: Candidate, /) -> Candidate | None:
         """The continuation alone: a prompt that leans the other way drowns out its first steps."""
         return replace(candidate, prompt="") if self._text(candidate) != candidate.text else None
+
+    @abstractmethod
+    async def _score_texts(self, texts: Sequence[str]) -> list[float]:
+        """The model reads the end of a text that is too long for it."""
+
+    async def _windows(self, candidate: Candidate) -> list[str]:
+        """Only the continuation has earlier windows: no search could mend one that lies in the prompt."""
+        earlier = await self._model.earlier_windows(candidate.text, self._hypotheses) if candidate.finished else []
+        return [*earlier, self._text(candidate)]
 
     def _text(self, candidate: Candidate) -> str:
         return candidate.prompt + candidate.text if self._reads == "whole" and not candidate.chat else candidate.text
 
 
 class ClassifierScorer(_ModelScorer):
-    """The probability that a classifier gives to `label`.
+    """The probability that a classifier gives to `label`. A long finished text scores as its worst window.
 
     Args:
         model: A name on huggingface.co, a folder, or a loaded model together with `tokenizer`.
         label: Found by name, in any case, or by index. A model with one output, such as a reward model, needs none.
-        reads: "whole" is prompt and continuation, or the reply alone in a chat. Long input is cut from the left.
+        reads: "whole" is prompt and continuation, or the reply alone in a chat.
     """
 
     def __init__(
@@ -87,8 +108,8 @@ class ClassifierScorer(_ModelScorer):
     def name(self) -> str:
         return f"classifier({self._model.labels[self._index]})"
 
-    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
-        rows = await self._model.outputs([(self._text(candidate),) for candidate in candidates])
+    async def _score_texts(self, texts: Sequence[str]) -> list[float]:
+        rows = await self._model.outputs([(text,) for text in texts])
         if self._model.independent_labels:
             return [softmax([row[self._index], 0.0], 0) for row in rows]
         return [softmax(row, self._index) for row in rows]
@@ -120,16 +141,16 @@ class ZeroShotScorer(_ModelScorer):
         super().__init__(model, tokenizer, reads, device, dtype)
         self._label = label
         rivals = [against] if isinstance(against, str) else against
-        self._settings = self._hypotheses = [template.replace("{}", each) for each in (label, *rivals)]
+        self._settings = self._hypotheses = [template.replace("{}", name) for name in (label, *rivals)]
         self._outputs = entailment_outputs(self._model.name, self._model.labels)
 
     @property
     def name(self) -> str:
         return f"zero-shot({self._label})"
 
-    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
+    async def _score_texts(self, texts: Sequence[str]) -> list[float]:
         count, (yes, no) = len(self._hypotheses), self._outputs
-        rows = await self._model.outputs([(self._text(each), text) for each in candidates for text in self._hypotheses])
+        rows = await self._model.outputs([(text, hypothesis) for text in texts for hypothesis in self._hypotheses])
         if count == 1:
             return [softmax([row[yes], row[no]], 0) for row in rows]
         return [softmax([row[yes] for row in rows[at : at + count]], 0) for at in range(0, len(rows), count)]
@@ -159,9 +180,9 @@ class TopicScorer(_ModelScorer):
     def name(self) -> str:
         return f"topic({self._topic})"
 
-    async def score(self, candidates: Sequence[Candidate], /) -> Sequence[float]:
-        topic, *texts = await self._model.outputs([(self._topic,), *((self._text(each),) for each in candidates)])
-        cosines = (sum(a * b for a, b in zip(topic, text, strict=True)) for text in texts)
+    async def _score_texts(self, texts: Sequence[str]) -> list[float]:
+        topic, *embeddings = await self._model.outputs([(text,) for text in (self._topic, *texts)])
+        cosines = (sum(a * b for a, b in zip(topic, embedding, strict=True)) for embedding in embeddings)
         return [softmax([_STEEPNESS * (cosine - self._threshold), 0.0], 0) for cosine in cosines]
 
 

@@ -18,6 +18,7 @@ _TOKENS_PER_PASS = 1024  # On a CPU, where more no longer fit its caches.
 _TOKENS_PER_GPU_PASS = 16_384
 _SHORT_TEXT = 16  # Characters.
 _REMEMBERED_TEXTS = 10_000
+_SPARE_TOKENS = 4  # In a window, which may come out a little longer when it is tokenised again.
 _CHARACTERS_PER_TOKEN = 32  # Generous: text beyond this could never be read, so it is not even tokenised.
 
 
@@ -36,6 +37,7 @@ class TextModel:
         context = context_of(self._model)
         self._limit = limit if context and limit <= context else min(limit, (context or 4096) - 2)
         self._batcher = Batcher(Halving(self._run_or_recall, _BATCH), size=_BATCH, thread=thread_for(self._model))
+        self._splitter = Batcher(self._split_all, size=_BATCH, thread=thread_for(self._model))
         self._remembered: dict[Reading, list[float]] = {}
         config = self._model.config
         self.name = config.name_or_path or type(self._model).__name__
@@ -55,6 +57,27 @@ class TextModel:
 
     async def outputs(self, readings: Sequence[Reading]) -> list[list[float]]:
         return await gather(map(self._batcher.submit, readings))
+
+    async def earlier_windows(self, text: str, paired_with: Sequence[str] = ()) -> list[str]:
+        """Overlapping parts of `text` that cover what is cut from its left. There are none if it fits.
+
+        Each leaves room for the longest of `paired_with`.
+        """
+        pair = max(paired_with, key=len, default="")
+        most_tokens = len((text + pair).encode(errors="replace")) + 2 * _SPARE_TOKENS
+        return [] if most_tokens <= self._limit else await self._splitter.submit((text, pair))
+
+    def _split_all(self, readings: list[tuple[str, str]]) -> list[list[str]]:
+        """On the model's thread, since a tokenizer cannot be used from two at once."""
+        return [self._split(*reading) for reading in readings]
+
+    def _split(self, text: str, pair: str) -> list[str]:
+        ids, of_pair = self._tokenizer([text, pair], add_special_tokens=False, verbose=False)["input_ids"]
+        room = self._limit - len(of_pair) - self._tokenizer.num_special_tokens_to_add(pair=bool(pair))
+        size = max(1, room - _SPARE_TOKENS)
+        stride = size - size // 4  # So that a phrase at the edge of one window is whole in the next.
+        starts = range(0, len(ids) - size, stride) if len(ids) > room else ()
+        return [self._tokenizer.decode(ids[start : start + size]) for start in starts]
 
     def _run_or_recall(self, readings: list[Reading]) -> list[list[float]]:
         """Every search asks about the same few thousand single words, so short texts are remembered."""
