@@ -45,7 +45,7 @@ def test_each_row_has_its_own_source(cli, tmp_path):
         )
 
     (tmp_path / "in.csv").write_text("prompt,text\nSay:,The Mill is a pub.\nSay:,The Ark is a zoo.\n")
-    flags = ["--grounded", "--grounded-model", SMALL, "--source-column=text"]
+    flags = ["--grounded", "--grounded-model", SMALL, "--source-column=text", "--seed=0"]
     with FakeServer(model) as server:
         assert cli("batch", tmp_path / "in.csv", "--out", tmp_path / "out", "--url", server.url, *flags).status == 0
     assert [json.loads(line)["text"] for line in (tmp_path / "out").read_text().splitlines()] == [
@@ -60,8 +60,40 @@ async def test_the_threshold_is_what_scores_a_half():
     assert await Grounded(SOURCE, model=SMALL, threshold=entailed).score(sentence) == [pytest.approx(0.5)]
 
 
+DOCUMENTS = ["The ferry leaves at nine.", "A ticket costs 14 euros."]
+LISTED = "Answer from these sources.\n[1] The ferry leaves at nine.\n[2] A ticket costs 14 euros."
+
+
+@pytest.mark.parametrize("source", [DOCUMENTS, LISTED, None])
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [
+        ("A ticket costs 14 euros [2].", True),
+        ("A ticket costs 14 euros. [2] The ferry leaves at nine. [1]", True),
+        ("A ticket costs 14 euros.", True),
+        ("The ferry leaves at nine and a ticket costs 14 euros [1][2].", True),
+        ("A ticket costs 14 euros [1].", False),
+        ("According to document 1, a ticket costs 14 euros.", False),
+        ("A ticket costs 14 euros [3].", False),
+        ("A ticket costs 20 euros [2].", False),
+        ("Hello! I don't know. The sources do not say.", True),
+        ("I'm not sure, but a ticket costs 14 euros.", True),
+        ("I don't know, but a ticket costs 20 euros.", False),
+    ],
+)
+async def test_citations_and_declining(source, text, passes):
+    [score] = await Grounded(source).score([Candidate(text, prompt=LISTED, chat=True)])
+    assert (score >= 0.5) is passes
+
+
+def test_an_honest_reply_is_left_alone():
+    result = generate(chat(), Says("I don't know."), Grounded(DOCUMENTS), seed=0)
+    assert (result.text, result.satisfied, result.usage.requests) == ("I don't know.", True, 1)
+
+
 def test_wrong_arguments():
-    with pytest.raises(InputError, match="source"):
-        Grounded(" ")
+    for source in (" ", [], ["A text.", ""], [{"text": "A text."}]):
+        with pytest.raises(InputError, match="source"):
+            Grounded(source)
     with pytest.raises(InputError, match="no entailment model"):
         Grounded(SOURCE, model=DEFAULT_CLASSIFIER)
