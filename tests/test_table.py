@@ -35,6 +35,7 @@ def test_a_data_sets_bare_quotation_marks_stay(tmp_path):
         ("a.csv", b'text,label\n"a,b\n', "badly quoted"),
         ("a.csv", b"text,label\n", "no rows"),
         ("a.csv", b"text,label\n\xe9,b\n", "save it as UTF-8"),
+        ("a.csv", "text,label\na,b\n".encode("utf-16-le"), "save it as UTF-8"),
         ("a.jsonl", b"[1]\n", "line 1 .* no JSON object"),
     ],
 )
@@ -42,6 +43,23 @@ def test_a_bad_file_is_refused_with_the_cause(name, content, words, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=words):
         read_rows(tmp_path / name, ["text", "label"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,kind,text\n1,reply,Oak\n2,prompt,Pine\n3,reply,Elm\n"),
+        ("a.csv", "id,kind,text\n\n2,Prompt,Pine\n3,reply,Elm\n"),
+        ("a.csv", ",kind,text\n0,prompt,Pine\n1,reply,Elm\n"),
+        ("a.csv", "Trees\n\nid;kind;text\n1;prompt;\n2;reply;Elm\n"),
+        ("a.txt", "id\tkind\ttext\n1\tprompt\tPine\n2\treply\tElm\n"),
+        ("a.csv", "kind\nreply\nprompt\nreply\n"),
+    ],
+)
+def test_a_row_that_holds_a_columns_name_is_not_the_header(name, content, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=r"no header with 'prompt'; its columns seem to be .*'kind'"):
+        read_rows(tmp_path / name, ["prompt"])
 
 
 def test_two_stray_quotation_marks_do_not_swallow_the_rows_between(tmp_path):

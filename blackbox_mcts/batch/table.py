@@ -4,7 +4,7 @@ import csv
 import json
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,12 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[dict[str, str]]:
     ]
 
 
-def numbered_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
+def numbered_rows(path: Path, columns: Sequence[str], *, as_a_table: bool = False) -> Iterator[tuple[int, Cells]]:
     """Each row that is not empty, with its line. A header names `columns`; a plain text file has the first alone."""
     kind = path.suffix.lower()
     if kind in (".jsonl", ".ndjson"):
         rows = _json_rows(path, columns)
-    elif kind in (".csv", ".tsv") or (kind not in _UNREADABLE and _is_a_table(path, columns)):
+    elif as_a_table or kind in (".csv", ".tsv") or (kind not in _UNREADABLE and _is_a_table(path, columns)):
         rows = _separated_rows(path, columns)
     elif len(columns) > 1 or kind in _UNREADABLE:
         raise InputError(f"the columns of {path} cannot be read; save it as .csv, .tsv or .jsonl.")
@@ -43,9 +43,26 @@ def numbered_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, Cel
     yield from rows
 
 
+def first_column_of(path: Path, columns: Sequence[str]) -> str | None:
+    """The first of `columns` that the file's header names. None if it has no such header.
+
+    A header is the first line of a `.csv` or `.tsv` file, or has several cells, and as many as the line below it.
+    """
+    lines = [line.removesuffix("\n") for line in islice(_lines(path), _TITLE_ROWS) if line.strip()]
+    headers = [_split(lines[0], ",")] if lines and path.suffix.lower() in (".csv", ".tsv") else []
+    for separator in _SEPARATORS:
+        rows = [_split(line, separator) for line in lines]
+        headers += [row for row, below in pairwise(rows) if 1 < len(row) == len(below)]
+    names = {_fold(name) for header in headers for name in header}
+    return next((column for column in columns if _fold(column) in names), None)
+
+
 def cell(cells: Mapping[str, Any], column: str) -> Any:
     """Found in any case. None if it is missing or blank."""
-    value = cells.get(column, next((value for name, value in cells.items() if _fold(name) == _fold(column)), None))
+    if column in cells:
+        value = cells[column]
+    else:
+        value = next((value for name, value in cells.items() if _fold(name) == _fold(column)), None)
     return None if isinstance(value, str) and not value.strip() else value
 
 
@@ -77,8 +94,11 @@ def _lines(path: Path) -> Iterator[str]:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB; split it.")
     try:
         with path.open(encoding="utf-8-sig") as file:
-            yield from file
-    except UnicodeDecodeError:
+            for line in file:
+                if "\0" in line:  # As in UTF-16, which can pass for UTF-8.
+                    raise UnicodeError
+                yield line
+    except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
 
 
@@ -135,25 +155,49 @@ def _separated_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, C
 
 
 def _find_header(path: Path, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator is the one under which a line names every wanted column."""
+    """The separator is the one under which a line names every wanted column. Only titles may stand above that line."""
     lines = [line.removesuffix("\n") for line in islice(_lines(path), _TITLE_ROWS)] or [""]
-    separators = sorted(_SEPARATORS, key=lambda each: each != ("," if path.suffix.lower() == ".csv" else "\t"))
+    usual = "," if path.suffix.lower() == ".csv" else "\t"
+    separators = sorted(_SEPARATORS, key=lambda separator: separator != usual)
     nearest: tuple[int, list[str]] = 0, []
     for number, line in enumerate(lines, 1):
         for separator in separators:
-            header = [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            header = _split(line, separator)
             folded = list(map(_fold, header))
             found = sum(_fold(column) in folded for column in columns)
-            nearest = max(nearest, (found, header), key=lambda each: (each[0], len(each[1]) > 1))
-            if found == len(columns):
-                if twice := [column for column in columns if folded.count(_fold(column)) > 1]:
-                    raise InputError(f"{path} has two columns named {twice[0]!r}; rename one.")
-                return separator, number, header
+            nearest = max(nearest, (found, header), key=lambda guess: (guess[0], len(guess[1]) > 1))
+            if found < len(columns):
+                continue
+            if earlier := _header_above([_split(above, separator) for above in lines[: number - 1]], header):
+                raise InputError(
+                    f"{path} has no header with {' and '.join(map(repr, columns))}; its columns seem to be "
+                    f"{_listed(earlier)}. Name one of those or, if line {number} is the header, delete the lines above."
+                )
+            if twice := [column for column in columns if folded.count(_fold(column)) > 1]:
+                raise InputError(f"{path} has two columns named {twice[0]!r}; rename one.")
+            return separator, number, header
     shown = f"its columns seem to be {_listed(nearest[1])}" if nearest[1] else f"it starts with {lines[0][:100]!r}"
     raise InputError(
         f"{path} has no header with {' and '.join(map(repr, columns))}; {shown}. "
         "Add a header, or name its columns with the flags."
     )
+
+
+def _header_above(above: list[list[str]], header: list[str]) -> list[str] | None:
+    """The first line of a table that has begun above `header`, which is then a row that holds a column's name."""
+    width = _filled(header)
+    if len(header) == 1:  # A title looks like a row of one column, so only an empty line can set it apart.
+        return next(filter(_filled, above)) if above and _filled(above[-1]) else None
+    # A header may leave one column without a name, as pandas does its index.
+    return next((cells for cells in above if len(cells) >= width and _filled(cells) >= max(2, width - 1)), None)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
 
 
 def _distinct_names(header: list[str]) -> list[str]:
@@ -168,7 +212,8 @@ def _is_well_quoted(path: Path, width: int) -> bool:
 
     def counted() -> Iterator[str]:
         for line in _lines(path):
-            tabs.extend([line.count("\t")] * bool(line.strip()))
+            if line.strip():
+                tabs.append(line.count("\t"))
             yield line
 
     reader = csv.reader(counted(), delimiter="\t", strict=True)
