@@ -14,6 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+PAGES_FOR_DEVELOPERS = ("architecture.md", "benchmarks.md", "paper.md", "speed.md")
 MODULES = ("blackbox_mcts", "blackbox_mcts.testing", "blackbox_adapters")
 FILES = {
     "rows.csv": "prompt,words\n" + "".join(f"{word},lamp\n" for word in ("red", "blue", "bird", "snow", "fire", "red")),
@@ -34,31 +35,81 @@ def through(server):
 
 
 def functions():
-    """For each public function, class and method, its parameters: name, kind, and whether it is optional."""
+    """For each public function, class and member, its parameters: name, kind, and whether it is optional."""
     found = {}
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            own = getattr(module, name)
-            found[name] = _parameters(own)
-            for member in (each for each in dir(own) if inspect.isclass(own) and not each.startswith("_")):
-                found[f"{name}.{member}"] = _parameters(getattr(own, member))
-            for field in getattr(own, "__dataclass_fields__", ()):
-                found.setdefault(f"{name}.{field}", [])
+    for name, value in _public().items():
+        found[name] = _parameters(value)
+        for member in _members(value):
+            found[f"{name}.{member}"] = _parameters(getattr(value, member, None))
     return found
+
+
+def documented_functions(checkout):
+    """The part of `functions()` that the user docs show, which is all that a release promises.
+
+    A member or a keyword counts if a page shows it together with its class or function. Parameters are None for what
+    the docs name and never call.
+    """
+    pages = [page for page in checkout.glob("docs/*.md") if page.name not in PAGES_FOR_DEVELOPERS]
+    shown = [_code_in(page) for page in (checkout / "README.md", *pages, *checkout.glob("examples/*.py"))]
+    public, documented = _public(), {}
+    for name, parameters in functions().items():
+        owner, _, member = name.partition(".")
+        code = "\n".join(text for text in shown if re.search(rf"\b{owner}\b|\.{owner.lower()}\b", text))
+        if _shows(code, member if _is_its_own(public[owner], member, public.values()) else name):
+            is_called = re.search(rf"\b{member or owner}\(", code)
+            documented[name] = _documented_parameters(parameters, code) if is_called else None
+    return documented
+
+
+def _is_its_own(owner, member, public):
+    """A field, or a member of a base class. A subclass's method must be shown as `Choice.value` to count."""
+    if member in getattr(owner, "__dataclass_fields__", ()):
+        return True
+    return member in vars(owner) and not any(base in public for base in getattr(owner, "__mro__", ())[1:])
+
+
+def _shows(code, name):
+    """A flag counts for the argument that it is named after."""
+    return re.search(rf"\b{re.escape(name).replace('_', '[_-]')}\b", code)
+
+
+def _documented_parameters(parameters, code):
+    kept = []
+    for name, kind, is_optional in parameters:
+        if kind == "POSITIONAL_OR_KEYWORD" and not re.search(rf"\b{name}=", code):
+            kind = "POSITIONAL_ONLY"
+        if kind.startswith("POSITIONAL") or not is_optional or _shows(code, name):
+            kept.append([name, kind, is_optional])
+    return kept
+
+
+def _code_in(page):
+    text = page.read_text(encoding="utf-8")
+    return text if page.suffix == ".py" else "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))
+
+
+def _public():
+    return {name: getattr(module, name) for module in map(importlib.import_module, MODULES) for name in module.__all__}
+
+
+def _members(value):
+    names = [*dir(value), *getattr(value, "__dataclass_fields__", ())] if inspect.isclass(value) else []
+    return [name for name in names if not name.startswith("_")]
 
 
 def _parameters(function):
     try:
-        listed = inspect.signature(function).parameters.values()
+        signature = inspect.signature(function)
     except (TypeError, ValueError):
         return []
-    keys = [key for each in listed for kind in getattr(each.annotation, "__args__", ()) for key in _keys(kind)]
-    own = [[each.name, each.kind.name, each.default is not each.empty or "VAR" in each.kind.name] for each in listed]
-    return own + [[key, "KEYWORD_ONLY", True] for key in keys]
-
-
-def _keys(kind):
-    return sorted(getattr(kind, "__optional_keys__", ()))
+    found = []
+    for parameter in signature.parameters.values():
+        if not parameter.kind.name.startswith("VAR"):
+            found.append([parameter.name, parameter.kind.name, parameter.default is not parameter.empty])
+        for options in getattr(parameter.annotation, "__args__", ()):  # As in `**options: Unpack[Options]`.
+            found += [[key, "KEYWORD_ONLY", True] for key in sorted(getattr(options, "__optional_keys__", ()))]
+    return found
 
 
 def flags():
@@ -67,7 +118,7 @@ def flags():
 
     package = next(Path(blackbox_mcts.__file__).parent.glob("*/flags.py")).parent.name  # It is no public module.
     actions = importlib.import_module(f"blackbox_mcts.{package}.flags").build_parser()._actions
-    [commands] = (each for each in actions if isinstance(each, argparse._SubParsersAction))
+    [commands] = (action for action in actions if isinstance(action, argparse._SubParsersAction))
     return {
         f"{command} {flag}": [action.nargs != 0, sorted(action.choices or ())]
         for command, parser in commands.choices.items()
@@ -83,21 +134,32 @@ def record(checkout, folder):
     (folder / "docs").mkdir()
     for page in [checkout / "README.md", *checkout.glob("docs/*.md")]:
         blocks = re.findall(r"(?s)```(?:python|sh)\n.*?```\n", page.read_text(encoding="utf-8"))
-        if blocks := [each for each in blocks if "benchmarks/" not in each]:
+        if blocks := [block for block in blocks if "benchmarks/" not in block]:
             (folder / "docs" / page.name).write_text("".join(blocks), encoding="utf-8")
     (stored := folder / "stored").mkdir()
     for name, text in FILES.items():
         (stored / name).write_text(text)
-    paths = os.pathsep.join(map(str, (checkout, checkout / "adapters", Path(__file__).parent)))
-    old = {"cwd": stored, "env": os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"}, "text": True}
-    ask = "import json, releases; print(json.dumps(releases.functions() | releases.flags()))"
-    names = json.loads(subprocess.check_output([sys.executable, "-c", ask], **old))
-    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(own)}" for name, own in names.items())
-    (folder / "names.json").write_text(f"{{\n{lines}\n}}\n")
+    record_names(checkout, folder)
     with FakeServer() as server:
         for command in ([*BATCH, "--max-total-requests=40"], [*EVALUATE, "--every=2"], *CACHED):  # Two are half done.
-            subprocess.run([sys.executable, "-m", "blackbox_mcts", *command, *through(server)], check=False, **old)
+            arguments = [sys.executable, "-m", "blackbox_mcts", *command, *through(server)]
+            subprocess.run(arguments, check=False, cwd=stored, env=_environment_of(checkout))
+
+
+def record_names(checkout, folder):
+    program = (
+        "import json, pathlib, releases;"
+        "print(json.dumps(releases.documented_functions(pathlib.Path.cwd()) | releases.flags()))"
+    )
+    written = subprocess.check_output([sys.executable, "-c", program], cwd=checkout, env=_environment_of(checkout))
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(form)}" for name, form in json.loads(written).items())
+    (folder / "names.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+def _environment_of(checkout):
+    paths = os.pathsep.join(map(str, (checkout, checkout / "adapters", Path(__file__).parent)))
+    return os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 if __name__ == "__main__":
-    record(*(Path(each).resolve() for each in sys.argv[1:]))
+    record(*(Path(argument).resolve() for argument in sys.argv[1:]))

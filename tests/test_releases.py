@@ -14,8 +14,12 @@ from blackbox_mcts.cli.flags import build_parser
 from blackbox_mcts.testing import check_provider, check_scorer
 from fake_server import FakeServer
 from fakes import DATA, Table, each_method, toy_score
-from pages import arguments_of, blocks, shell_lines
+from pages import SERVER, arguments_of, blocks, shell_lines
 from processes import serving
+from real_servers import GPT2, SMOLLM2
+
+# CHANGELOG.md has the upgrade step for each.
+DELIBERATE_BREAKS = {"MCTS.fallback", "MCTS(fallback=)"}
 
 
 @pytest.fixture(params=sorted((DATA / "releases").iterdir()), ids=lambda folder: folder.name)
@@ -33,26 +37,41 @@ def lines_of(file):
         return list(map(json.loads, opened))
 
 
-def test_every_call_that_was_possible_still_is(release):
-    now = releases.functions()
-    for name, before in json.loads((release / "names.json").read_text()).items():
-        if " " in name:
-            continue
-        kinds = {each: kind for each, kind, _ in now[name]}
-        for place, (each, kind, _) in enumerate(before):
-            if kind.startswith("POSITIONAL"):
-                assert now[name][place][1].startswith(("POSITIONAL", "VAR_POSITIONAL")), (name, each)
-            if kind == "POSITIONAL_OR_KEYWORD":
-                assert now[name][place][:2] == [each, kind], (name, each)
-            if kind == "KEYWORD_ONLY":
-                assert kinds.get(each) in ("KEYWORD_ONLY", "POSITIONAL_OR_KEYWORD"), (name, each)
-        needed = [{each for each, _, is_optional in own if not is_optional} for own in (now[name], before)]
-        assert needed[0] <= needed[1], name
+def names_of(release, *, flags):
+    names = json.loads((release / "names.json").read_text())
+    return {name: form for name, form in names.items() if (" " in name) == flags}
+
+
+def broken_calls(name, before, now):
+    """The ways to call `name` that the parameters `before` allowed, and those `now` do not."""
+    by_place = [parameter for parameter, kind, _ in now if kind.startswith("POSITIONAL")]
+    by_name = [parameter for parameter, kind, _ in now if kind != "POSITIONAL_ONLY"]
+    for place, (parameter, kind, _) in enumerate(before):
+        if kind.startswith("POSITIONAL") and place >= len(by_place):
+            yield f"{name}({parameter})"
+        if kind != "POSITIONAL_ONLY" and parameter not in by_name:
+            yield f"{name}({parameter}=)"
+    needed = [(parameter, kind) for parameter, kind, is_optional in before if not is_optional]
+    places_needed = sum(kind.startswith("POSITIONAL") for _, kind in needed)
+    for place, (parameter, kind, is_optional) in enumerate(now):
+        was_needed = place < places_needed if kind.startswith("POSITIONAL") else parameter in dict(needed)
+        if not is_optional and not was_needed:
+            yield f"{name} without {parameter}"
+
+
+def test_every_documented_call_is_still_possible(release):
+    now, before = releases.functions(), names_of(release, flags=False)
+    broken = before.keys() - now
+    for name in before.keys() & now:
+        if before[name] is not None:
+            broken.update(broken_calls(name, before[name], now[name]))
+    assert len(before) > 100
+    assert broken - DELIBERATE_BREAKS == set()
 
 
 def test_every_flag_is_still_taken(release):
     now = releases.flags()
-    old = {name: own for name, own in json.loads((release / "names.json").read_text()).items() if " " in name}
+    old = names_of(release, flags=True)
     assert len(old) > 100
     for name, (takes_a_value, choices) in old.items():
         assert now[name][0] == takes_a_value, name
@@ -67,27 +86,35 @@ def test_its_documented_commands_still_parse(release):
         assert build_parser().parse_args(words).command == words[0]
 
 
-def test_its_documented_python_still_runs(release, tmp_path, monkeypatch, gpt2, positive):
+def test_its_documented_python_still_runs(release, tmp_path, monkeypatch, gpt2, smollm2, positive, chat_url):
+    def loaded(name=GPT2):
+        return smollm2 if name == SMOLLM2 else gpt2
+
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda *name: gpt2)
+    monkeypatch.setattr(blackbox_adapters, "TransformersProvider", loaded)
     monkeypatch.setattr(blackbox_adapters, "ClassifierScorer", lambda label: positive)
-    with FakeServer() as model, serving("--url", model.url, "--api=openai") as url:
-        for block in (each for page in pages_of(release) for each in blocks(page, "python")):
-            names = {
-                "GeDiProvider": GeDiProvider,
-                "model": gpt2,
-                **vars(blackbox_adapters),
-            }  # One block imports nothing.
-            exec(block.replace("http://127.0.0.1:8000/v1", url), names)
+    with serving("--url", chat_url, "--max-tokens=20", "--seed=0") as url:
+        for page in pages_of(release):
+            # A page's blocks build on one another, and one of them imports nothing.
+            names = {"__name__": "example", "GeDiProvider": GeDiProvider, "model": gpt2, **vars(blackbox_adapters)}
+            for block in blocks(page, "python"):
+                exec(block.replace("http://127.0.0.1:8000/v1", url).replace(SERVER, chat_url), names)
     assert len(lines_of("texts.jsonl")) == 2
 
 
-def test_its_examples_still_run(release, monkeypatch, capsys, llama_url):
-    starts = {"own_provider_and_scorer": "bird", "gpt2_for_tests": "The soup was", "hosted_endpoint": "The hotel room"}
-    for name, words in starts.items():
-        monkeypatch.setattr(sys, "argv", [name, llama_url])
-        runpy.run_path(str(release / "examples" / f"{name}.py"), run_name="__main__")
-        assert words in capsys.readouterr().out
+def test_its_examples_still_run(release, monkeypatch, capsys, llama_url, chat_url):
+    printed = {
+        "own_provider_and_scorer": "bird",
+        "own_method": ": the",
+        "gpt2_for_tests": "The soup was",
+        "hosted_endpoint": "The hotel room",
+        "checked_sums": "checked (",
+    }
+    for example in sorted((release / "examples").glob("*.py")):
+        if example.stem != "logits_server":  # It serves until it is stopped.
+            monkeypatch.setattr(sys, "argv", [example.stem, chat_url if example.stem == "checked_sums" else llama_url])
+            runpy.run_path(str(example), run_name="__main__")
+            assert printed[example.stem] in capsys.readouterr().out
 
 
 class OldProvider(LogitProvider):
@@ -111,7 +138,7 @@ class OldProvider(LogitProvider):
 
 class OldScorer(Scorer):
     async def score(self, candidates, /):
-        return [toy_score(each.text) for each in candidates]
+        return [toy_score(candidate.text) for candidate in candidates]
 
     def check(self, candidate, /):
         return Verdict.DEAD if "red" in candidate.text else Verdict.MET if "lamp" in candidate.text else Verdict.UNMET
@@ -140,8 +167,8 @@ def test_its_half_done_batch_is_finished_by_the_same_command(release, cli):
     with FakeServer() as server:
         assert cli(*releases.BATCH, *releases.through(server)).status == 0
     after = lines_of("texts.jsonl")
-    assert (after[: len(before)], sorted(each["row"] for each in after)) == (before, list(range(6)))
-    assert server.requests == sum(each["usage"]["requests"] for each in after[len(before) :]) > 0
+    assert (after[: len(before)], sorted(line["row"] for line in after)) == (before, list(range(6)))
+    assert server.requests == sum(line["usage"]["requests"] for line in after[len(before) :]) > 0
 
 
 @pytest.mark.slow
@@ -151,7 +178,7 @@ def test_its_half_done_evaluation_is_finished_by_the_same_command(release, cli):
         assert cli(*releases.EVALUATE, *releases.through(server)).status == 0
     after = lines_of("comparison/texts.jsonl")
     assert (after[: len(before)], len(before), len(after)) == (before, 6, 12)
-    assert server.requests == sum(each["result"]["usage"]["requests"] for each in after[6:])
+    assert server.requests == sum(line["result"]["usage"]["requests"] for line in after[6:])
 
 
 @pytest.mark.parametrize("command", releases.CACHED, ids=lambda command: command[4])

@@ -1,0 +1,2 @@
+def lamps(text):
+    return 1 - 0.4 ** text.count('lamp')
