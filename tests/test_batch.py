@@ -1,15 +1,36 @@
 import json
+import math
+import re
 import shutil
+import subprocess
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blackbox_mcts import Budget, Candidate, InputError, Keywords, ProviderError, Sample, generate, generate_batch
+from blackbox_mcts import (
+    MCTS,
+    Budget,
+    Candidate,
+    InputError,
+    JsonSchema,
+    Keywords,
+    ProviderError,
+    Sample,
+    Vote,
+    generate,
+    generate_batch,
+    hard,
+    when_finished,
+)
+from blackbox_mcts.batch.fingerprint import fingerprint
+from blackbox_mcts.batch.worker import Worker
 from fake_server import FakeServer, failure
-from fakes import DATA, TOY, Script, Table, chat, toy_logprobs, toy_score
+from fakes import DATA, TOY, Says, Script, Table, chat, toy_logprobs, toy_score
 from processes import lines_in, started, wait_until
 
 WORDS = sorted(TOY["weights"])
@@ -157,7 +178,7 @@ def test_rows_bring_their_own_keywords_and_patterns(cli, tmp_path, out):
     (file := tmp_path / "rows.csv").write_text("Prompt;Words;Form\nred;lamp, bird;\nred;;( red){2}\n")
     with FakeServer() as server:
         columns = ["--keywords-column=words", "--regex-column=form"]
-        assert cli("batch", file, "--out", out, "--url", server.url, "--max-tokens=8", *columns).status == 0
+        assert cli("batch", file, "--out", out, "--url", server.url, "--max-tokens=8", "--seed=0", *columns).status == 0
     first, second = records(out)
     assert {"lamp", "bird"} <= set(first["text"].split())
     assert (second["text"], second["input"]["Form"]) == (" red red", "( red){2}")
@@ -170,10 +191,11 @@ async def test_rows_bring_their_own_labels(cli, tmp_path, out, positive):
     assert bad < 0.5 < good
 
 
-def test_a_bad_row_is_named_before_anything_is_spent(cli, tmp_path, out):
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_a_bad_row_is_named_before_anything_is_spent(cli, tmp_path, out, flags):
     (file := tmp_path / "rows.csv").write_text("prompt,form\nred,a\nred,(\n")
     with FakeServer() as server:
-        outcome = cli("batch", file, "--out", out, "--url", server.url, "--regex-column=form")
+        outcome = cli("batch", file, "--out", out, "--url", server.url, "--regex-column=form", *flags)
     assert (outcome.status, "line 3" in outcome.err, server.requests) == (2, True, 0)
     assert list(tmp_path.iterdir()) == [file]
 
@@ -198,7 +220,7 @@ def test_an_output_of_format_1_resumes(tmp_path):
     assert summary.requests > sum(record["usage"]["requests"] for record in records(out)[:2])
 
 
-@pytest.mark.parametrize(("folder", "length"), [("batch-v1-chat", 30), ("batch-v2", 40)])
+@pytest.mark.parametrize(("folder", "length"), [("batch-v1-chat", 30), ("batch-v2", 40), ("batch-v3", 40)])
 def test_a_stored_run_resumes_with_the_default_length_of_its_format(tmp_path, folder, length):
     """Each fixture holds the first of these rows."""
     shutil.copytree(DATA / folder, tmp_path, dirs_exist_ok=True)
@@ -210,13 +232,188 @@ def test_a_stored_run_resumes_with_the_default_length_of_its_format(tmp_path, fo
     )
 
 
+def stored_settings(out):
+    return json.loads((out.with_name(out.name + ".state") / "settings.json").read_text())
+
+
+def test_an_upgrade_is_written_once_and_keeps_the_old_defaults(tmp_path, out):
+    shutil.copytree(DATA / "batch-v1-chat", tmp_path, dirs_exist_ok=True)
+    rows, model = [{"prompt": chat("One")}, {"prompt": chat("Two")}], Script(*[" on"] * 40)
+    generate_batch(rows, out, model, total_budget=Budget(max_requests=1))
+    upgraded = stored_settings(out)
+    assert (upgraded["format"], len(records(out))) == (3, 1)
+    generate_batch(rows, out, model)
+    assert (stored_settings(out), len(records(out)[1]["tokens"])) == (upgraded, 30)
+
+
+def test_an_old_output_with_other_scorers_is_refused_and_not_upgraded(tmp_path, out):
+    shutil.copytree(DATA / "batch-v1", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(InputError, match=r"\(scorers\)"):
+        generate_batch(["red", "bird", "red"], out, Table(), Keywords(["snow"]), max_tokens=4)
+    assert stored_settings(out)["format"] == 1
+
+
+@pytest.mark.slow
+def test_an_output_of_format_1_resumes_under_scorers_whose_identity_has_grown(tmp_path, out, positive):
+    """The fixture holds the first of these rows."""
+    shutil.copytree(DATA / "batch-v1-scorers", tmp_path, dirs_exist_ok=True)
+    scorer = when_finished(toy_score) * ~positive * positive**2
+    summary = generate_batch(["red", "bird"], out, Table(), scorer, method=Sample(), **SHORT)
+    assert (summary.remaining, summary.failed, stored_settings(out)["format"]) == (0, 0, 3)
+
+
+def test_format_2_did_not_store_a_temperature_of_1(tmp_path, out):
+    shutil.copytree(DATA / "batch-v2", tmp_path, dirs_exist_ok=True)
+    rows = [{"prompt": chat("One")}, {"prompt": chat("Two")}]
+    assert generate_batch(rows, out, Script(" on"), method=MCTS(temperature=1.0)).satisfied == 2
+
+
 def test_the_command_resumes_a_run_of_format_1(cli, tmp_path, out):
     (rows := tmp_path / "rows.txt").write_text("red\nred\n")
     with FakeServer() as server:
-        command = ["batch", rows, "--out", out, "--url", server.url, "--chat", "--api=openai-chat"]
+        command = ["batch", rows, "--out", out, "--url", server.url, "--chat", "--api=openai-chat", "--seed=0"]
         server.routes["/v1/chat/completions"] = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
         cli(*command, "--max-total-requests=1")
-        settings = out.with_name(out.name + ".state") / "settings.json"
-        settings.write_text(settings.read_text().replace('"format": 2', '"format": 1'))
+        old = {"format": 1, "settings": stored_settings(out)["settings"]}
+        (tmp_path / "out.jsonl.state/settings.json").write_text(json.dumps(old))
         assert cli(*command).status == 0
-    assert [body["max_tokens"] for body in server.bodies] == [512, 30]
+    first, second = server.bodies
+    assert first["max_tokens"] > second["max_tokens"] == 30
+
+
+def has(word):
+    return lambda text: word in text
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"scorer": hard(lambda text: "red" in text)}, {"scorer": hard(lambda text: "red" not in text)}),
+        ({"scorer": hard(has("red"))}, {"scorer": hard(has("blue"))}),
+        ({"scorer": when_finished(lambda text: 0.6)}, {"scorer": when_finished(lambda text: 0.7)}),
+        ({"row_scorer": lambda row: hard(has("red"))}, {"row_scorer": lambda row: hard(has("blue"))}),
+        ({"method": Vote(lambda text: text[:2], samples=2)}, {"method": Vote(lambda text: text[:3], samples=2)}),
+        ({}, {"method": MCTS(temperature=1.0)}),
+    ],
+)
+def test_a_resume_with_another_function_or_temperature_is_refused(tmp_path, out, first, second):
+    for _ in range(2):
+        generate_batch(["red"], out, Table(), **first, **SHORT)
+    before = files_in(tmp_path)
+    with pytest.raises(InputError, match=r"another version of|\(temperature\)"):
+        generate_batch(["red"], out, Table(), **second, **SHORT)
+    assert files_in(tmp_path) == before
+
+
+def test_a_digest_that_is_set_to_null_lets_a_harmless_edit_through(tmp_path, out):
+    generate_batch(["red"], out, Table(), method=Vote(lambda text: text, samples=2), **SHORT)
+    stored = stored_settings(out)
+    stored["digests"] = dict.fromkeys(stored["digests"])
+    (tmp_path / "out.jsonl.state/settings.json").write_text(json.dumps(stored))
+    assert generate_batch(["red"], out, Table(), method=Vote(lambda text: text[:], samples=2), **SHORT).satisfied == 1
+    assert all(stored_settings(out)["digests"].values())
+
+
+def test_a_resume_with_an_edited_scorer_file_is_refused(cli, command, tmp_path):
+    with FakeServer() as server:
+        for score, status in ((0.6, 0), (0.7, 2)):
+            (tmp_path / "mine.py").write_text(f"def level(text):\n    return {score}\n")
+            outcome = cli(*command(server, 2), f"--scorer={tmp_path}/mine.py:level")
+            assert outcome.status == status
+    assert "(scorer)" in outcome.err
+
+
+def fingerprint_of(program):
+    names = {"re": re, "partial": partial}
+    exec(program, names)
+    return fingerprint([names["check"]])
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "LIMIT = 1\ncheck = lambda text: len(text) < LIMIT",
+        "WORDS = ['a1']\ncheck = lambda text: any(word in text for word in WORDS)",
+        "def helper(text): return text.count('a') > 1\ncheck = lambda text: helper(text)",
+        "check = re.compile('a1').search",
+        "check = partial(lambda limit, text: len(text) < limit, 1)",
+        "def check(text, *, limit=1): return len(text) < limit or check(text[9:])",
+        "class Short:\n def __init__(self): self.limit = 1\n def __call__(self, text): return len(text) < self.limit\n"
+        "check = Short()",
+    ],
+)
+def test_a_fingerprint_follows_what_a_function_reads(program):
+    assert fingerprint_of(program) == fingerprint_of(f"# A comment.\n\n{program}")
+    assert fingerprint_of(program) != fingerprint_of(program.replace("1", "2"))
+
+
+def test_a_fingerprint_leaves_out_the_state_that_a_function_keeps():
+    seen, calls = [], 0
+
+    def check(text):
+        nonlocal calls
+        calls += 1
+        seen.append(text)
+
+    before = fingerprint([check])
+    check("red")
+    assert fingerprint([check]) == before
+
+
+def test_a_fingerprint_is_the_same_in_another_process():
+    program = (
+        "from blackbox_mcts.batch.fingerprint import fingerprint; WORDS = set('abcdef'); THING = object();"
+        "print(fingerprint([lambda text: text in {'u', 'v', 'w', 'x'} or text in WORDS or THING]))"
+    )
+    assert len({subprocess.check_output([sys.executable, "-c", program]) for _ in range(2)}) == 1
+
+
+def test_a_row_that_ran_out_of_budget_is_tried_again_under_a_higher_cap(out):
+    def run(cap):
+        written, model = [], Table(lambda text: {"<|endoftext|>": 0.0} if text.count("on") > 5 else {" on": 0.0})
+        options = {"budget": Budget(max_requests=cap), "seed": 0, "on_row": written.append}
+        summary = generate_batch(["on on on on on", "go"], out, model, **options)
+        return [record["row"] for record in written], summary.satisfied
+
+    assert (run(3), run(3), run(4), run(None)) == (([0, 1], 1), ([], 1), ([1], 1), ([1], 2))
+    assert [row for row, _ in texts(out)] == [0, 1]
+    with pytest.raises(InputError, match=r"\(max_requests\)"):
+        run(50)
+
+
+def test_a_dry_run_plans_a_sample_of_a_long_file_and_misses_no_long_prompt(cli, tmp_path, out, monkeypatch):
+    planned, run_for = [], Worker.run_for
+    monkeypatch.setattr(Worker, "run_for", lambda *arguments: planned.append(1) or run_for(*arguments))
+
+    def expected(short_rows):
+        lines = ["red"] * short_rows
+        lines.insert(7, "red " * 5000)
+        (file := tmp_path / "rows.txt").write_text("\n".join(lines))
+        return cli("batch", file, "--out", out, "--url", server.url, "--dry-run", "--json").json["expected"]
+
+    with FakeServer() as server:
+        few, more, many = expected(10), expected(11), expected(20_010)
+    assert len(planned) < 600
+    for name in ("requests", "prompt_tokens", "generated_tokens"):
+        assert many[name] == few[name] + 20_000 * (more[name] - few[name])
+
+
+def test_a_batch_ends_with_its_least_confident_rows(cli, tmp_path, out):
+    def model(text):
+        prompt, *reply = text.split()
+        share = float(prompt)
+        return {"<|endoftext|>": 0.0} if reply else {" yes": math.log(share), " no": math.log(1 - share)}
+
+    (file := tmp_path / "rows.txt").write_text("0.9\n0.999\n0.4\n0.7\n")
+    with FakeServer(model) as server:
+        command = ["batch", file, "--out", out, "--url", server.url, "--choices=yes,no", "--seed=0"]
+        first, resumed = cli(*command), cli(*command, "--json")
+    assert "Least confident: row 2 (0.60); row 3 (0.70); row 0 (0.90)." in first.err
+    assert [doubt["row"] for doubt in resumed.json["least_confident"]] == [2, 3, 0]
+
+
+def test_a_json_value_is_as_confident_as_its_least_sure_field(out):
+    model = Says({'{"a": 1, "b": 2}': 0.7, '{"a": 1, "b": 3}': 0.3})
+    summary = generate_batch([{"prompt": chat()}], out, model, JsonSchema({"type": "object"}), seed=0)
+    [doubt] = summary.least_confident
+    assert (doubt.row, doubt.pointer, doubt.confidence) == (0, "/b", pytest.approx(0.7))

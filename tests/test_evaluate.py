@@ -1,11 +1,12 @@
 import json
 import math
 import shutil
+from contextlib import closing
 
 import pytest
 
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
-from blackbox_mcts.evaluation.store import Store
+from blackbox_mcts.evaluation.store import Store, stored_defaults
 from blackbox_mcts.evaluation.summary import summarise
 from blackbox_mcts.evaluation.variety import distinct, self_bleu
 from fake_server import FakeServer
@@ -71,13 +72,48 @@ def test_the_judge_and_the_loss_with_real_models(cli, tmp_path, judge):
     assert all(1 < each["loss"] < 8 for each in measures)
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_folder_still_opens(tmp_path, version):
+@pytest.mark.parametrize(("version", "defaults"), [(1, {"max_tokens": 30, "temperature": 1.0}), (2, {}), (3, {})])
+def test_a_stored_folder_opens_whole_and_is_upgraded(tmp_path, version, defaults):
     folder = shutil.copytree(DATA / f"evaluation-v{version}", tmp_path / "copy")
-    store = Store(folder, json.loads((folder / "settings.json").read_text())["settings"])
-    assert [each["measures"]["billed_tokens"]["mean"] > 0 for each in summarise(store, ["sample", "mcts"], [0, 1])] == [
-        True
-    ] * 2
+    with closing(Store(folder, json.loads((folder / "settings.json").read_text())["settings"])) as store:
+        summaries = summarise(store, ["sample", "mcts"], [0, 1])
+    assert [summary["measures"]["billed_tokens"]["mean"] > 0 for summary in summaries] == [True, True]
+    assert (json.loads((folder / "settings.json").read_text())["format"], stored_defaults(folder)) == (3, defaults)
+
+
+@pytest.fixture
+def command(tmp_path):
+    (tmp_path / "prompts.txt").write_text("red\nblue\n")
+    flags = ["evaluate", tmp_path / "prompts.txt", "--out", tmp_path / "out", "--perplexity-model=none", "--seed=0"]
+    return [*flags, "--max-tokens=8"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "content"),
+    [("--scorer={}:level", "def level(text):\n    return 0.6\n"), ("--ban-file={}", "route 66\n")],
+)
+def test_a_resume_with_an_edited_file_is_refused(cli, command, tmp_path, flag, content):
+    file = tmp_path / "mine"
+    with FakeServer() as server:
+        command += ["--url", server.url, "--method=sample", flag.format(file)]
+        file.write_text(content)
+        assert cli(*command).status == 0
+        file.write_text(content.replace("6", "7"))
+        refused = cli(*command)
+    assert (refused.status, f"another version of {file}" in refused.err) == (2, True)
+
+
+def test_a_text_that_ran_out_of_budget_is_made_and_measured_again_under_a_higher_cap(cli, command, tmp_path):
+    def results():
+        return [json.loads(line)["result"] for line in (tmp_path / "out/texts.jsonl").read_text().splitlines()]
+
+    with FakeServer() as server:
+        command += ["--url", server.url, "--method=mcts", "--regex=( lamp){8}"]
+        cli(*command, "--max-requests=1")
+        assert [result["satisfied"] for result in results()] == [False, False]
+        assert cli(*command, "--max-requests=500").status == 0
+    assert [result["satisfied"] for result in results()] == [True, True]
+    assert len((tmp_path / "out/measures.jsonl").read_text().splitlines()) == 2
 
 
 def test_variety():

@@ -2,32 +2,35 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
+from blackbox_mcts.batch.fingerprint import PYTHON, fingerprint
 from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.ledger import Ledger
 from blackbox_mcts.batch.output import Output
 from blackbox_mcts.batch.prompting import Prompting
 from blackbox_mcts.batch.rows import Rows, Source
 from blackbox_mcts.batch.runner import BatchSummary
-from blackbox_mcts.batch.stored_settings import DEFAULTS_OF_FORMAT_1
+from blackbox_mcts.batch.stored_settings import Settings, with_defaults
 from blackbox_mcts.batch.table import Cells
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.billing.budget import Budget
 from blackbox_mcts.errors import InputError, require_count
 from blackbox_mcts.generation import Options
-from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, Job, checked_provider
+from blackbox_mcts.job import Job, checked_provider
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.provider import LogitProvider
 from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.scorer import Product, ScorerLike, Term, name_of, terms_of
 
 MOST_JOBS = 10_000
+
+_NOT_SETTINGS = ("budget", "cache", "fallback", "price_in", "price_out", "price_cached")
 
 
 class BatchOptions(Options, total=False):
@@ -74,64 +77,73 @@ async def agenerate_batch(
     jobs, total, on_row = options.pop("jobs", 16), options.pop("total_budget", None), options.pop("on_row", None)
     prompting = Prompting(column, template := options.pop("template", None))
     require_count("jobs", jobs, most=MOST_JOBS)
-    job = Job(**options)  # type: ignore[misc]  # Only generate's options are left.
-    cap = _cap(total, job.budget)
+    cap = _cap(total, Job(**options).budget)  # type: ignore[misc]  # Only generate's options are left.
+    shared_terms = terms_of(scorer)
 
-    shared = terms_of(scorer)
-
-    def own_terms(cells: Cells) -> list[Term]:
+    def terms_of_row(cells: Cells) -> list[Term]:
         return terms_of(row_scorer(cells) if row_scorer else None)
 
     def scorer_of(cells: Cells) -> Product:
-        return Product([*shared, *own_terms(cells)])
+        return Product([*shared_terms, *terms_of_row(cells)])
 
     checked_provider(provider)
     with closing(Rows(rows, prompting)) as table, closing(Output(Path(out), table)) as output:
-        if output.is_of_format_1:
-            options["max_tokens"] = job.max_tokens or TOKENS_OF_A_CONTINUATION
-            options["temperature"] = (
-                float((job.method or MCTS()).temperature) if job.temperature is None else job.temperature
-            )
-        worker = Worker(provider=provider, prompt_of=prompting.prompt, scorer_of=scorer_of, options=options)
-        settings = {"input": table.digest, "column": column} | ({"template": template} if template else {})
-        if output.is_of_format_1:
-            settings["scorers"] = _digest(table, lambda cells: scorer_of(cells)._identity_in_format_1)
-        else:
-            settings["row_scorer"] = _digest(table, lambda cells: Product(own_terms(cells)).identity)
-            settings |= _named(shared)
-        output.open(settings | settings_of(job, output) | {"provider": await worker.identity()}, job.seed)
+        filled = with_defaults(options, output.defaults())
+        job = Job(**filled)
+        worker = Worker(provider=provider, prompt_of=prompting.prompt, scorer_of=scorer_of, options=filled)
+        identity_of_rows, code_of_rows = _digests_of_rows(table, terms_of_row)
+        values = {"input": table.digest, "column": column, "template": template, "row_scorer": identity_of_rows}
+        values |= _identities(shared_terms) | settings_of(job) | {"provider": await worker.identity()}
+        code = _fingerprints(shared_terms, job) | {"row_scorer": code_of_rows}
+        digests = {f"{name} ({PYTHON})": digest for name, digest in code.items()}
+        output.open(Settings(values=values, digests=digests, scorers_of_rows=map(scorer_of, table)), job.seed)
         with closing(Ledger(output.ledger_file, cap)) as ledger:
             perform = partial(worker.perform, account=ledger)
             runner = output.runner(perform, on_row, jobs=jobs, cap=cap, spent=ledger.spent)
             await runner.run()
-            return runner.summary()
+            return output.summary(runner)
 
 
-def _digest(table: Rows, identity_of: Callable[[Cells], str]) -> str:
-    digest = hashlib.sha256()
-    table.check(lambda cells: digest.update(ascii(identity_of(cells)).encode()))
-    return digest.hexdigest()
-
-
-def _named(terms: list[Term]) -> Record:
-    """A setting for each scorer, so that a refusal can name the one that changed."""
-    return {
-        f"scorer {number}, {term[0].name:.60}": hashlib.sha256(ascii(Product([term]).identity).encode()).hexdigest()
-        for number, term in enumerate(terms, 1)
-    }
-
-
-def settings_of(job: Job, output: Output) -> Record:
+def settings_of(job: Job) -> Record:
     """What differs from the defaults, so that an option added later does not lock an old output."""
     method = job.method or MCTS()
-    settings = _changed(method) | _changed(job) | _changed(job.budget or Budget())
-    if output.is_of_format_1:
-        settings = {
-            name: value for name, value in settings.items() if (name, value) not in [*DEFAULTS_OF_FORMAT_1.items()]
-        }
-    for name in ("budget", "cache", "fallback", "price_in", "price_out", "price_cached"):
-        settings.pop(name, None)
+    changed = _changed(method) | _changed(job) | _changed(job.budget or Budget())
+    settings = {name: value for name, value in changed.items() if name not in _NOT_SETTINGS}
     return settings | {"method": method.name, "stop": job.stops}
+
+
+def _digests_of_rows(table: Rows, terms_of_row: Callable[[Cells], list[Term]]) -> tuple[str, str]:
+    """One of the identities of the rows' own scorers, and one of their functions."""
+    identities, code = hashlib.sha256(), hashlib.sha256()
+
+    def add(cells: Cells) -> None:
+        terms = terms_of_row(cells)
+        identities.update(ascii(Product(terms).identity).encode())
+        if functions := _functions_in(terms):
+            code.update(fingerprint(functions).encode())
+
+    table.check(add)
+    return identities.hexdigest(), code.hexdigest()
+
+
+def _identities(terms: list[Term]) -> Record:
+    return {name: hashlib.sha256(ascii(Product([term]).identity).encode()).hexdigest() for name, term in _named(terms)}
+
+
+def _fingerprints(terms: list[Term], job: Job) -> dict[str, str]:
+    """Of the user's functions in the scorers and in the method, such as a vote's `answer`."""
+    functions = {name: _functions_in([term]) for name, term in _named(terms)}
+    functions |= {name: [value] for name, value in vars(job.method or MCTS()).items() if callable(value)}
+    return {name: fingerprint(found) for name, found in functions.items() if found}
+
+
+def _functions_in(terms: list[Term]) -> list[object]:
+    return [function for scorer, _ in terms for function in getattr(scorer, "functions", ())]
+
+
+def _named(terms: list[Term]) -> Iterable[tuple[str, Term]]:
+    """A name for each scorer, so that a refusal can say which one changed."""
+    return ((f"scorer {number}, {term[0].name:.60}", term) for number, term in enumerate(terms, 1))
 
 
 def _changed(settings: Any) -> Record:
@@ -142,9 +154,9 @@ def _changed(settings: Any) -> Record:
     return {name: name_of(value) if callable(value) else value for name, value in changed}
 
 
-def _cap(total: Budget | None, each: Budget | None) -> Budget:
+def _cap(total: Budget | None, of_a_row: Budget | None) -> Budget:
     if total is None:
-        return each.prices if each else Budget()
+        return of_a_row.prices if of_a_row else Budget()
     if not isinstance(total, Budget) or (total.max_seconds, total.max_scorer_calls) != (None, None):
         raise InputError(f"total_budget is {total!r}; pass a Budget with max_requests or max_cost.")
     return total

@@ -1,6 +1,7 @@
 """What a resumable run keeps on disk: a lock, and files of JSON lines that a kill or a full disk may have cut."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -36,18 +37,29 @@ class Journal:
     def replay(self, take: Callable[[Record], object]) -> None:
         """Give `take` each record, and then drop a last line that was cut short."""
         end = 0
-        for number, line in enumerate(self.lines(), 1):
+        for number, line in enumerate(self._lines(), 1):
             end += len(line)
             try:
                 if line.strip():
                     take(json.loads(line))
-            except (ValueError, LookupError, TypeError):
+            except (ValueError, LookupError, TypeError, AttributeError):
                 raise InputError(f"line {number} of {self._file} is damaged; delete that line.") from None
         if self._file.exists() and end < self._file.stat().st_size:
             with self._file.open("r+b") as file:
                 file.truncate(end)
 
-    def lines(self) -> Iterator[bytes]:
+    def drop(self, is_unwanted: Callable[[Record], bool], scratch_folder: Path) -> None:
+        """The file is replaced in one step, so that a kill loses nothing."""
+        tidied = scratch_folder / "tidied.part"
+        try:
+            with tidied.open("wb") as file:
+                file.writelines(line for line in self._lines() if line.strip() and not is_unwanted(json.loads(line)))
+            shutil.copymode(self._file, tidied)
+            tidied.replace(self._file.resolve())
+        finally:
+            tidied.unlink(missing_ok=True)
+
+    def _lines(self) -> Iterator[bytes]:
         if self._file.exists():
             with self._file.open("rb") as file:
                 yield from (line for line in file if line.endswith(b"\n"))

@@ -19,7 +19,8 @@ class Prompting:
     def __init__(self, column: str, template: str | None = None) -> None:
         self._template = template
         places = _PLACE.finditer(template) if isinstance(template, str) else ()
-        self.columns = [column] if template is None else list(dict.fromkeys(each[2] for each in places if not each[1]))
+        names = [place[2] for place in places if not place[1]]
+        self.columns = [column] if template is None else list(dict.fromkeys(names))
         if not self.columns:
             raise InputError("the template names no column; write one in braces, as in 'Summarise: {text}'.")
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, TypeVar
 
+from blackbox_mcts.batch.doubts import Doubt
 from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.worker import Outcome
 from blackbox_mcts.billing.budget import Bill, Budget
@@ -46,6 +47,7 @@ class BatchSummary:
     cost: float | None
     seconds: float
     scorer_requests: int = 0
+    least_confident: tuple[Doubt, ...] = ()  # Of the rows that have a value, a label or a vote.
 
 
 @dataclass(kw_only=True)

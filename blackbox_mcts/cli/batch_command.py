@@ -7,18 +7,18 @@ from pathlib import Path
 
 from blackbox_mcts import BatchSummary, Budget, InputError
 from blackbox_mcts.batch.api import MOST_JOBS, settings_of
+from blackbox_mcts.batch.doubts import Doubt
 from blackbox_mcts.batch.output import Output
 from blackbox_mcts.batch.rows import Rows
-from blackbox_mcts.batch.worker import Worker
-from blackbox_mcts.billing.budget import Bill
-from blackbox_mcts.cli import assembly
+from blackbox_mcts.batch.stored_settings import Settings
 from blackbox_mcts.cli.batch.from_flags import options_in, settings_in
 from blackbox_mcts.cli.batch.local_workers import LocalWorkers
+from blackbox_mcts.cli.batch.planning import checked_sample, plan
 from blackbox_mcts.cli.batch.ray_workers import RayWorkers
 from blackbox_mcts.cli.columns import open_rows
 from blackbox_mcts.cli.dry_run import show_bills
 from blackbox_mcts.cli.generate_command import NOT_SATISFIED
-from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
+from blackbox_mcts.cli.progress import RowBar, tell_what_is_left
 from blackbox_mcts.cli.terminal import show_json, tell
 from blackbox_mcts.errors import require_count
 from blackbox_mcts.job import Job
@@ -26,24 +26,20 @@ from blackbox_mcts.runtime.loop import run_blocking
 
 
 def run(flags: Namespace) -> int:
-    job, cap = Job(**options_in(flags)), _checked_cap(flags)
+    budget, cap = Job(**options_in(flags, {})).budget, _checked_cap(flags)
     with ExitStack() as stack:
         rows = stack.enter_context(closing(open_rows(flags.file, flags)))
         if flags.dry_run:
-            worker = stack.enter_context(closing(LocalWorkers(flags))).worker
-            method, bills = run_blocking(_bills(worker, rows, job.budget or Budget()))
-            show_bills(method, [cap.cap(bill) for bill in bills], cap, flags.json)
+            _show_plan(flags, rows, budget or Budget(), cap)
             return 0
         output = stack.enter_context(closing(Output(Path(flags.out), rows)))
-        if output.is_of_format_1:
-            flags = assembly.as_in_format_1(flags)
-            job = Job(**options_in(flags))
-        workers = stack.enter_context(closing(RayWorkers(flags) if flags.ray else LocalWorkers(flags)))
+        defaults = output.defaults()
+        workers = RayWorkers(flags, defaults) if flags.ray else LocalWorkers(flags, defaults)
+        stack.callback(workers.close)
         workers.check(rows)
-        settings = (
-            {"input": rows.digest, "provider": workers.identity()} | settings_of(job, output) | settings_in(flags)
-        )
-        output.open(settings, flags.seed)
+        values = {"input": rows.digest, "provider": workers.identity()}
+        values |= settings_of(Job(**options_in(flags, defaults))) | settings_in(flags)
+        output.open(Settings(values=values), flags.seed)
         workers.open_ledger(output.ledger_file, cap)
         bar = RowBar()
         runner = output.runner(workers.perform, bar.count, jobs=flags.jobs * workers.size, cap=cap, spent=workers.spent)
@@ -52,7 +48,7 @@ def run(flags: Namespace) -> int:
             run_blocking(runner.run())
         finally:
             bar.close()
-            summary = runner.summary()
+            summary = output.summary(runner)
             _show(summary, flags)
     return 1 if summary.failed or summary.remaining else NOT_SATISFIED if summary.unsatisfied else 0
 
@@ -69,12 +65,13 @@ def _checked_cap(flags: Namespace) -> Budget:
     return Budget(max_requests=flags.max_total_requests, max_cost=flags.max_total_cost, **prices)
 
 
-async def _bills(worker: Worker, rows: Rows, budget: Budget) -> tuple[str, list[Bill]]:
-    totals = [Bill(), Bill()]
-    for cells in with_a_bar(rows, "planning", rows.count):
-        method, *bills = await worker.run_for(cells, 0, None).bills()
-        totals = [total + budget.cap(bill) for total, bill in zip(totals, bills, strict=True)]
-    return method.name, totals
+def _show_plan(flags: Namespace, rows: Rows, budget: Budget, cap: Budget) -> None:
+    with closing(LocalWorkers(flags, {})) as workers:
+        sample = checked_sample(workers.worker, rows, flags)
+        method, bills = run_blocking(plan(workers.worker, sample, budget))
+    show_bills(method, [cap.cap(bill) for bill in bills], cap, flags.json)
+    if len(sample) < rows.count:
+        tell(f"These bills are scaled up from a sample of the {rows.count:,} rows.")
 
 
 def _show(summary: BatchSummary, flags: Namespace) -> None:
@@ -87,4 +84,12 @@ def _show(summary: BatchSummary, flags: Namespace) -> None:
         f"{flags.out}: {summary.satisfied} of {summary.rows} rows satisfied{counts}. "
         f"In all, {summary.requests} requests, {summary.billed_tokens:.0f} billed tokens{cost}."
     )
+    if summary.least_confident:
+        tell(f"Least confident: {'; '.join(map(_described, summary.least_confident))}.")
     tell_what_is_left(summary)
+
+
+def _described(doubt: Doubt) -> str:
+    place = f" at {doubt.pointer}" if doubt.pointer else ""
+    verdict = "" if doubt.satisfied else ", not satisfied"
+    return f"row {doubt.row} ({doubt.confidence:.2f}{place}{verdict})"

@@ -19,7 +19,7 @@ def show_bills(method: str, expected_and_largest: Sequence[Bill], prices: Budget
     show(f"{method}, without retries or what scorers cost:")
     for name, bill in bills.items():
         cost = "" if bill["cost"] is None else f", cost {bill['cost']:.6g}"
-        cached = f" ({bill['cached_tokens']} cached)" * bool(bill["cached_tokens"])
+        cached = f" ({bill['cached_tokens']} cached)" if bill["cached_tokens"] else ""
         show(
             f"  {name:8} {bill['requests']} requests, {bill['prompt_tokens']} prompt tokens{cached}, "
             f"{bill['generated_tokens']} generated tokens{cost}"

@@ -17,7 +17,7 @@ from blackbox_mcts.batch.table import Cells, cell, label_of, required_text
 from blackbox_mcts.cli import assembly, columns
 from blackbox_mcts.cli.flags import METHODS, Parser, add_method_settings
 from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
-from blackbox_mcts.cli.settings import storable
+from blackbox_mcts.cli.settings import digest_of, files_in, storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import show, tell
 from blackbox_mcts.errors import require_count
@@ -25,7 +25,7 @@ from blackbox_mcts.evaluation.baselines import BestOf, Once, Retry
 from blackbox_mcts.evaluation.experiment import Case, measure_texts, runner_for
 from blackbox_mcts.evaluation.grading import is_right
 from blackbox_mcts.evaluation.plot import plot
-from blackbox_mcts.evaluation.store import Store, has_format_1
+from blackbox_mcts.evaluation.store import Store, stored_defaults
 from blackbox_mcts.evaluation.summary import summarise, tables
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.vote.method import answer_reader
@@ -55,7 +55,7 @@ _NOT_SETTINGS = {
 }
 _CONNECTION = {"api_key_env", "concurrency", "requests_per_minute", "timeout", "proxy", "header", "extra_body"}
 _CONNECTION |= {"judge_key_env", "classifier_key_env", "reranker_key_env"}
-_BASELINES = {each.name: each for each in (Once, Retry, BestOf)}
+_BASELINES = {baseline.name: baseline for baseline in (Once, Retry, BestOf)}
 
 
 def run(flags: Namespace) -> int:
@@ -65,8 +65,9 @@ def run(flags: Namespace) -> int:
 def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
     require_count("jobs", flags.jobs, most=1000)
     require_count("every", flags.every)
-    if is_old := has_format_1(Path(flags.out)):
-        flags = assembly.as_in_format_1(flags)
+    defaults = stored_defaults(Path(flags.out))
+    if flags.max_tokens is None:
+        flags = Namespace(**vars(flags) | {"max_tokens": defaults.get("max_tokens")})
     options = assembly.build_options(flags)
     answer_reader(flags.answer)
     with closing(columns.open_rows(flags.prompts, flags, flags.answer_column)) as table:
@@ -74,12 +75,12 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
 
         def add_case(cells: Cells) -> None:
             cases.append(_case(cells, flags, steering))
-            own = [cell(cells, column) for name in columns.OF_CONSTRAINTS if (column := getattr(flags, name))]
-            constraints.update(ascii(own).encode())
+            wishes = [cell(cells, column) for name in columns.OF_CONSTRAINTS if (column := getattr(flags, name))]
+            constraints.update(ascii(wishes).encode())
 
         table.check(add_case, with_a_bar)
     methods = methods or {spec: parse_method(spec) for spec in _usual_methods(flags, cases)}
-    methods = {name: _fitted(method, flags, is_old) for name, method in methods.items()}
+    methods = {name: _fitted(method, flags, defaults) for name, method in methods.items()}
     rows = range(0, len(cases), flags.every)
     wanted = [(name, row) for name in methods for row in rows]
     judge, fluency = _build_judge(flags, cases), _build_fluency(flags)
@@ -92,7 +93,8 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
             settings = _settings(
                 flags, cases, run_blocking(provider.capabilities(Meter())).identity, constraints.hexdigest()
             )
-            store = stack.enter_context(closing(Store(Path(flags.out), settings)))
+            digests = {path: digest_of(path) for paths in files_in(flags).values() for path in paths}
+            store = stack.enter_context(closing(Store(Path(flags.out), settings, digests)))
             runner = runner_for(store, wanted, cases, methods, provider, options, flags.jobs, bar.count)
             bar.start(runner.summary())
             run_blocking(runner.run())
@@ -114,17 +116,18 @@ def parse_method(spec: str) -> Method:
 
 
 def _usual_methods(flags: Namespace, cases: list[Case]) -> list[str]:
-    has_scorers = any(case.scorer for case in cases)
-    if flags.answer_column:  # All at a vote's temperature, so that the baselines are not the noisier.
-        return [f"{name} --temperature 0.7" for name in (*_BASELINES, *["mcts"] * has_scorers)] + ["vote"]
-    return ["rerank", "mcts"]
+    if not flags.answer_column:
+        return ["rerank", "mcts"]
+    names = [*_BASELINES, "mcts"] if any(case.scorer for case in cases) else list(_BASELINES)
+    # All at a vote's temperature, so that the baselines are not the noisier.
+    return [f"{name} --temperature 0.7" for name in names] + ["vote"]
 
 
-def _fitted(method: Method, flags: Namespace, is_of_format_1: bool) -> Method:
+def _fitted(method: Method, flags: Namespace, defaults: Record) -> Method:
     if isinstance(method, Vote) and method.answer is None:
         return replace(method, answer=flags.answer)
-    if isinstance(method, MCTS) and is_of_format_1:
-        return replace(method, temperature=float(method.temperature))
+    if isinstance(method, MCTS) and method.temperature is None and "temperature" in defaults:
+        return replace(method, temperature=defaults["temperature"])
     return method
 
 

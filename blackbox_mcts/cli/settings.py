@@ -1,10 +1,13 @@
 """Flags as they are stored beside results."""
 
 import hashlib
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from blackbox_mcts.cli.scorer_flags import is_url
+
+_FLAGS_OF_FILES = ("json_schema", "ban_file", "rules", "source", "scorer")
 
 
 def storable(settings: dict[str, Any]) -> dict[str, Any]:
@@ -14,10 +17,17 @@ def storable(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in (settings | urls).items() if value}
 
 
-def _hidden(name: str) -> Any:
-    return hashlib.sha256(ascii(name).encode()).hexdigest() if is_url(name) else name
+def files_in(flags: Namespace) -> dict[str, list[str]]:
+    """The paths that each flag names, of the files that change what a text must be."""
+    given = {name: getattr(flags, name) or [] for name in _FLAGS_OF_FILES}
+    files = {name: [paths] if isinstance(paths, str) else paths for name, paths in given.items()}
+    return files | {"scorer": [spec.rpartition(":")[0] for spec in flags.scorer]}
 
 
 def digest_of(path: str) -> str:
     file = Path(path).expanduser()
     return hashlib.sha256(file.read_bytes() if file.is_file() else b"").hexdigest()
+
+
+def _hidden(name: str) -> Any:
+    return hashlib.sha256(ascii(name).encode()).hexdigest() if is_url(name) else name

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.ledger import Ledger
 from blackbox_mcts.batch.rows import Rows
 from blackbox_mcts.batch.table import Cells
@@ -16,8 +17,8 @@ from blackbox_mcts.runtime.loop import run_blocking
 class LocalWorkers:
     size = 1
 
-    def __init__(self, flags: Namespace) -> None:
-        self.worker = build_worker(flags)
+    def __init__(self, flags: Namespace, defaults: Record) -> None:
+        self.worker = build_worker(flags, defaults)
         self._ledger: Ledger | None = None
 
     def check(self, rows: Rows) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from blackbox_mcts import BlackboxError, InputError
+from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.ledger import Ledger
 from blackbox_mcts.batch.rows import Rows
 from blackbox_mcts.batch.table import Cells, cell
@@ -30,7 +31,7 @@ _RESTARTS = 3  # Of a worker that dies on one row.
 
 
 class RayWorkers:
-    def __init__(self, flags: Namespace) -> None:
+    def __init__(self, flags: Namespace, defaults: Record) -> None:
         self._stack = ExitStack()
         self._ray = ray = _connect(flags.ray, self._stack)
         self._flags = flags
@@ -49,7 +50,7 @@ class RayWorkers:
             max_restarts=-1,
             max_task_retries=_RESTARTS,
         )
-        self._loads = {actor.remote(Namespace(**vars(flags) | shared), cores): 0 for _ in range(self.size)}
+        self._loads = {actor.remote(Namespace(**vars(flags) | shared), defaults, cores): 0 for _ in range(self.size)}
         self._ledger: Any = None
 
     def check(self, rows: Rows) -> None:
@@ -112,10 +113,10 @@ class RayWorkers:
 class _Actor:
     """Each call has a thread, which waits while the search runs on the process's one event loop."""
 
-    def __init__(self, flags: Namespace, cores: int) -> None:
+    def __init__(self, flags: Namespace, defaults: Record, cores: int) -> None:
         os.environ["OMP_NUM_THREADS"] = str(cores)
         try:
-            self._built: Worker | BlackboxError = build_worker(flags)
+            self._built: Worker | BlackboxError = build_worker(flags, defaults)
         except BlackboxError as error:  # Raised from here, its message would be lost in Ray's.
             self._built = error
 
