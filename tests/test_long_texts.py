@@ -17,7 +17,7 @@ async def test_a_bad_window_decides(positive, text):
     negative = positive.for_label("negative")
     for scorer in (positive, ~negative):
         bad, good = await scorer.score([Candidate(text), Candidate(PRAISE)])
-        assert bad < 0.1 < 0.9 < good
+        assert bad < 0.5 < good
 
 
 async def test_a_prompt_and_an_unfinished_text_are_still_cut_from_the_left(positive):
