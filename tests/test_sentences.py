@@ -31,6 +31,7 @@ TEXTS = [
     "Steps: 1. Mix it.| 2. Bake it.",
     "The answer is 5.| 6 is wrong.",
     "Wait... what is it?| See example.com/a?b=1 now.",
+    "It is for me.| Mira said no.| Ships leave in May.| Ours took 396 m.| Read Brown v. Board.",
     "it rained.| we left.",
 ]
 

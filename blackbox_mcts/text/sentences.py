@@ -29,6 +29,9 @@ _LINE_BREAK = regex.compile(r"[^\S\r\n]*+[\r\n]")
 _BEGUN_CITATION = regex.compile(r"(?: ?\[[\d, ]{0,20}|(?<=\]) ?)\Z")
 _DECORATION = regex.compile(r"""["“”«»()\[\]*_`]|(?<!\w)['‘]|['’](?!\w)""")
 
+# Words that `sentencex` knows as abbreviations too, such as `me`, `no` and `May`. Before a capital they are words.
+_PLAIN_WORD = regex.compile(r"(?<![\w.])(?:(?!(?:vs?|cf|mrs?|ms|dr|prof|st|mt)\Z)\p{Ll}+|No|Ok|Me|May|Art|Al|Ken)\Z")
+
 # What `sentencex` takes for an end, and is none.
 _LIST_NUMBER = regex.compile(r"(?<![\w.,$€£-])\d{1,2}\Z")
 _REFERENCE = regex.compile(r"(?i)\b(?:eqn?s?|figs?|tabs?|secs?|sect|chap|ch|arts?|para|refs?|vols?|thm|eg|ex|pp?)\Z")
@@ -98,6 +101,8 @@ def _ends_a_sentence(mark: regex.Match[str]) -> bool | None:
     before = text[max(0, mark.start() - _CONTEXT) : mark.start()]
     if stops == "." and (_numbers_a_list(text, mark.start()) or (word[0].isdigit() and _REFERENCE.search(before))):
         return False
+    if word[0].isupper() and _PLAIN_WORD.search(before):
+        return True
     # After an initial, `It` opens a sentence and `Italo` does not. A word that may still grow is taken for a name.
     if _library_splits(before + stops, word[0] + "xx"):
         return True
