@@ -310,7 +310,7 @@ def test_a_digest_that_is_set_to_null_lets_a_harmless_edit_through(tmp_path, out
     stored = stored_settings(out)
     stored["digests"] = dict.fromkeys(stored["digests"])
     (tmp_path / "out.jsonl.state/settings.json").write_text(json.dumps(stored))
-    assert generate_batch(["red"], out, Table(), method=Vote(lambda text: text[:], samples=2), **SHORT).satisfied == 1
+    assert generate_batch(["red"], out, Table(), method=Vote(lambda text: text[:], samples=2), **SHORT).rows == 1
     assert all(stored_settings(out)["digests"].values())
 
 

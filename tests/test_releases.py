@@ -110,6 +110,7 @@ def test_its_examples_still_run(release, monkeypatch, capsys, llama_url, chat_ur
         "hosted_endpoint": "The hotel room",
         "checked_sums": "checked (",
     }
+    monkeypatch.syspath_prepend(release / "examples")  # One imports its neighbour.
     for example in sorted((release / "examples").glob("*.py")):
         if example.stem != "logits_server":  # It serves until it is stopped.
             monkeypatch.setattr(sys, "argv", [example.stem, chat_url if example.stem == "checked_sums" else llama_url])

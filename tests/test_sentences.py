@@ -95,7 +95,7 @@ def test_the_library_reads_an_amount_that_grows_linearly(monkeypatch):
     def characters_read(count):
         read.clear()
         growing = Count("sentences", at_least=1)
-        for text in itertools.accumulate(["The", " cat", " sat.", " "] * count):
+        for text in itertools.accumulate(["The", " cat", " saw", " Tom.", " "] * count):
             growing.spans(text)
         return sum(read)
 

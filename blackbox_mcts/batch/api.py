@@ -30,7 +30,7 @@ from blackbox_mcts.scorer import Product, ScorerLike, Term, name_of, terms_of
 
 MOST_JOBS = 10_000
 
-_NOT_SETTINGS = ("budget", "cache", "fallback", "price_in", "price_out", "price_cached")
+_NOT_SETTINGS = ("budget", "cache", "price_in", "price_out", "price_cached")
 
 
 class BatchOptions(Options, total=False):
@@ -138,7 +138,7 @@ def _fingerprints(terms: list[Term], job: Job) -> dict[str, str]:
 
 
 def _functions_in(terms: list[Term]) -> list[object]:
-    return [function for scorer, _ in terms for function in getattr(scorer, "functions", ())]
+    return [function for scorer, _ in terms for function in scorer.functions]
 
 
 def _named(terms: list[Term]) -> Iterable[tuple[str, Term]]:

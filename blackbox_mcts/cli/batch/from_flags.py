@@ -34,8 +34,7 @@ def options_in(flags: Namespace, defaults: Record) -> Options:
 
 def settings_in(flags: Namespace) -> Record:
     """A file counts by what it holds."""
-    names = {*_SETTINGS.split(), *columns.OF_CONSTRAINTS}
-    settings = {name: value for name, value in vars(flags).items() if name in names}
+    settings = {name: getattr(flags, name) for name in (*_SETTINGS.split(), *columns.OF_CONSTRAINTS)}
     settings |= {name: list(map(digest_of, paths)) for name, paths in files_in(flags).items()}
     settings["scorer_name"] = [spec.rpartition(":")[2] for spec in flags.scorer]
     return storable(settings)
