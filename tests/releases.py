@@ -47,19 +47,26 @@ def functions():
 def documented_functions(checkout):
     """The part of `functions()` that the user docs show, which is all that a release promises.
 
-    A member or a keyword counts if a page shows it together with its class or function. Parameters are None for what
-    the docs name and never call.
+    A member counts if one section shows it together with its class, and a keyword if one page does. Parameters are None
+    for what the docs name and never call.
     """
     pages = [page for page in checkout.glob("docs/*.md") if page.name not in PAGES_FOR_DEVELOPERS]
-    shown = [_code_in(page) for page in (checkout / "README.md", *pages, *checkout.glob("examples/*.py"))]
+    pages += [checkout / "README.md", *checkout.glob("examples/*.py")]
+    sections = [code for page in pages for code in _code_in_parts(page, "\n## ")]
+    whole_pages = [code for page in pages for code in _code_in_parts(page, "\n# ")]
     public, documented = _public(), {}
     for name, parameters in functions().items():
         owner, _, member = name.partition(".")
-        code = "\n".join(text for text in shown if re.search(rf"\b{owner}\b|\.{owner.lower()}\b", text))
+        code = _beside(owner, sections)
         if _shows(code, member if _is_its_own(public[owner], member, public.values()) else name):
             is_called = re.search(rf"\b{member or owner}\(", code)
-            documented[name] = _documented_parameters(parameters, code) if is_called else None
+            documented[name] = _documented_parameters(parameters, _beside(owner, whole_pages)) if is_called else None
     return documented
+
+
+def _beside(name, texts):
+    """The texts that show `name`, or an attribute that is named after it, as `result.usage` is."""
+    return "\n".join(text for text in texts if re.search(rf"\b{name}\b|\.{name.lower()}\b", text))
 
 
 def _is_its_own(owner, member, public):
@@ -84,9 +91,13 @@ def _documented_parameters(parameters, code):
     return kept
 
 
-def _code_in(page):
+def _code_in_parts(page, heading):
+    """The list of public names is about another thing on each line."""
     text = page.read_text(encoding="utf-8")
-    return text if page.suffix == ".py" else "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", text))
+    if page.suffix == ".py":
+        return [text]
+    sections = text.splitlines() if page.name == "reference.md" else text.split(heading)
+    return ["\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", section)) for section in sections]
 
 
 def _public():

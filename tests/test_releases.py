@@ -65,7 +65,7 @@ def test_every_documented_call_is_still_possible(release):
     for name in before.keys() & now:
         if before[name] is not None:
             broken.update(broken_calls(name, before[name], now[name]))
-    assert len(before) > 100
+    assert len(before) > 50
     assert broken - DELIBERATE_BREAKS == set()
 
 
