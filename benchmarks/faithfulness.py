@@ -10,10 +10,9 @@ import random
 import re
 from statistics import mean
 
-from blackbox_mcts.constraints.per_sentence import sentences_of
-
 from blackbox_adapters import Grounded
 from blackbox_mcts import Candidate, agenerate
+from blackbox_mcts.constraint import parts_of
 from rows import Rows, figures, for_each, parser_for, provider_for, read_jsonl, table
 
 REPORTED = 40
@@ -50,7 +49,8 @@ def copied(text, passage):
 
 
 async def supported(scorer, text):
-    return [score >= 0.5 for score in await scorer.score(sentences_of(Candidate(text)))]
+    sentences = [sentence for _, sentence in parts_of(Candidate(text), "sentence")]
+    return [score >= 0.5 for score in await scorer.score(sentences)]
 
 
 async def compare(rows, model, suite, row, passage):

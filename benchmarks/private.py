@@ -7,6 +7,7 @@ The row for Presidio needs `pip install presidio-analyzer`. Its recognisers of t
 
 import asyncio
 import json
+import os
 import random
 
 from blackbox_mcts import LogitProvider, Private, Step, Token, agenerate
@@ -44,6 +45,7 @@ async def ours(text, seed):
 
 
 def presidios():
+    os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # Or its e-mail recogniser would download that list.
     from presidio_analyzer import EntityRecognizer
     from presidio_analyzer import predefined_recognizers as ready
 

@@ -62,7 +62,8 @@ async def measure(prompt, model, scorer, suite, row, method=None):
     options = {"method": method, "max_tokens": suite.max_tokens, "seed": row, "on_progress": on_progress}
     result = await agenerate(prompt, model, scorer, **options)
     first_text = round(next(iter(shown), result.usage.seconds), 3)
-    return figures(result) | {"clean": not re.search(suite.broken, result.text), "first_text_seconds": first_text}
+    is_clean = not re.search(suite.broken, result.text) and result.satisfied and "[redacted]" not in result.text
+    return figures(result) | {"clean": is_clean, "first_text_seconds": first_text}
 
 
 def summary(rows, name):
@@ -92,12 +93,13 @@ async def main():
     parser.add_argument("--suite", nargs="+")
     parser.add_argument("--tuning", type=int, metavar="N", help="use N other prompts")
     parser.add_argument("--retry", action="store_true", help=f"also ask for each story up to {TRIES} times")
+    parser.add_argument("--name", help="for the results' file, with another model or route; no loss is measured")
     flags = parser.parse_args()
     chosen = {name: suite for name, suite in suites(flags.data).items() if name in (flags.suite or [name])}
-    rows = Rows(flags.out / f"rewinding-{place_of(flags)}{'-tuning' * bool(flags.tuning)}.jsonl")
+    rows = Rows(flags.out / f"rewinding-{flags.name or place_of(flags)}{'-tuning' * bool(flags.tuning)}.jsonl")
     model = provider_for(flags)
     # Top lists slow llama-server down, and someone who asks once has no use for them.
-    plain = RemoteProvider(flags.url, extra_body={"n_probs": 0}) if flags.url else model
+    plain = RemoteProvider(flags.url, extra_body={"n_probs": 0}) if flags.url and flags.api == "auto" else model
 
     async def compare(name, row):
         suite = chosen[name]
@@ -125,7 +127,8 @@ async def main():
     await for_each([each for each in stories if not rows.where(row=each[1], method="retry")], retry, flags.jobs)
     if retried := rows.where(method="retry"):
         print("retry:", {key: mean(row[key] for row in retried) for key in ("clean", "requests", "billed_tokens")})
-    if unmeasured := [row for row in rows.where(suite="banned-phrases") if "loss" not in row and not flags.tuning]:
+    unmeasured = [row for row in rows.where(suite="banned-phrases") if "loss" not in row]
+    if unmeasured and not (flags.tuning or flags.name):
         fluency = Fluency(LOSS_MODEL)
         for row in unmeasured:
             [message] = prompt_for(flags.data, suites(flags.data)["banned-phrases"], row["row"])

@@ -15,6 +15,7 @@ def parser_for(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--url", help="a llama-server (default: SmolLM2-135M-Instruct on the local provider)")
+    parser.add_argument("--api", default="auto", help="openai-chat keeps to the server's chat route")
     parser.add_argument("--out", type=Path, default=RESULTS, help="default: benchmarks/results")
     parser.add_argument("--jobs", type=int, default=1, help="prompts at once; times mean something only at 1")
     return parser
@@ -31,7 +32,7 @@ async def for_each(items, work, jobs):
 
 
 def provider_for(flags):
-    return RemoteProvider(flags.url) if flags.url else TransformersProvider(SMOLLM2)
+    return RemoteProvider(flags.url, api=flags.api) if flags.url else TransformersProvider(SMOLLM2)
 
 
 def place_of(flags):

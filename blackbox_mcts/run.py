@@ -27,18 +27,18 @@ from blackbox_mcts.search.completion import completion_of
 from blackbox_mcts.search.context import SearchContext
 from blackbox_mcts.search.draft import DraftOptions
 from blackbox_mcts.search.drafts import Drafts
+from blackbox_mcts.search.edits.redact import secrets_in
 from blackbox_mcts.search.gate import Gate, finish_of
 from blackbox_mcts.search.memo import ScorerBudget
 from blackbox_mcts.search.model import Model, Style
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.rating import Rater, Rating
-from blackbox_mcts.search.repair.redact import secrets_in
 from blackbox_mcts.search.setup import Setup
 from blackbox_mcts.search.slow_checks import SlowChecks
 from blackbox_mcts.search.trace import NoTrace, Trace
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.text.opening import THINK
-from blackbox_mcts.text.sentences import sentence_ends
+from blackbox_mcts.text.sentences import ends_if_nothing_follows
 
 _ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
 _REPORTS_A_LENGTH = 256  # Each costs time in proportion to the text, so a long one is not reported at every token.
@@ -59,7 +59,7 @@ class Run:
         trace: Trace | None = None,
         on_text: Callable[[str], object] | None = None,
     ) -> None:
-        """`on_text` is given `Progress.committed` alone, which costs far less."""
+        """`on_text` is given the start of the final text, as far as every scorer has passed it."""
         self._on_text = on_text
         self._prompt = checked_prompt(prompt)
         self._provider = checked_provider(provider)
@@ -84,15 +84,23 @@ class Run:
         cached = max(0, expected.cached_tokens - self._model.root.length)  # Nothing is cached for the first request.
         return self._method, replace(expected, cached_tokens=cached), replace(largest, cached_tokens=0)
 
-    def failures(self) -> list[set[int]]:
-        """For each text of the result, the places among the scorers of those that it fails or was given up over."""
-        failures = []
+    @property
+    def spent(self) -> Bill:
+        return self._meter.spent
+
+    def failures(self) -> list[set[int] | None]:
+        """For each text of the result, the places of the scorers that it fails. None if they never saw it."""
+        failures: list[set[int] | None] = []
         for rating in self._chosen:
             unmet = {place for place, score in enumerate(rating.scores) if score.verdict is not Verdict.MET}
-            failures.append(
-                unmet | {place for place, term in enumerate(self._terms) if term[0] is rating.prefix.failed}
-            )
+            unmet |= {place for place, (term, _) in enumerate(self._terms) if term is rating.prefix.failed}
+            failures.append(unmet if rating.is_rated else None)
         return failures
+
+    def guards_broken_by(self, text: str) -> set[int]:
+        """The places of the cheap constraints that keep `text` from going out beside the result."""
+        broken = [fault.constraint for fault in self._checks.guarded_in(text, self._chosen[0].prefix)]
+        return {place for place, (term, _) in enumerate(self._terms) if any(term is rule for rule in broken)}
 
     async def result(self) -> Result:
         with span("generate", method=self._method.name) as attributes:
@@ -341,10 +349,10 @@ class Run:
         released = self._checks.builder.released_text(self._best.committed)
         if (budget.max_requests, budget.max_seconds, budget.max_cost) != (None, None, None):
             # The text would be cut back to a sentence, so half of one is released only while it is the first.
-            released = released[: max(sentence_ends(released + " A"), default=len(released))]
+            released = released[: max(ends_if_nothing_follows(released), default=len(released))]
         self._released = max(self._released, released, key=len)
         self._checks.released = len(self._released)
-        if self._on_text:
+        if self._on_text and self._best.streams and not self._soft_scorers:
             self._on_text(self._released)
         if self._on_progress:
             self._on_progress(Progress(committed=self._released, best=self._report()))

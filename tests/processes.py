@@ -30,7 +30,16 @@ def lines_in(file):
 
 
 @contextlib.contextmanager
-def serving(*flags, **variables):
-    with started("serve", "--port=0", *flags, env=os.environ | variables) as process:
+def server(*flags, stdout=subprocess.DEVNULL, **variables):
+    """The process and its URL."""
+    with started("serve", "--port=0", *flags, stdout=stdout, env=os.environ | variables) as process:
         announcement = next(line for line in process.stderr if "blackbox-mcts" in line)
-        yield re.search(r"Serving on (\S+)", announcement)[1]
+        found = re.search(r"Serving on (\S+)", announcement)
+        assert found, announcement
+        yield process, found[1]
+
+
+@contextlib.contextmanager
+def serving(*flags, **variables):
+    with server(*flags, **variables) as (_, url):
+        yield url

@@ -124,11 +124,8 @@ async def test_parse_logprobs_and_a_method(client, create):
     parsed = await client.chat.completions.parse(model="any", messages=chat("city"), response_format=City)
     assert parsed.choices[0].message.parsed == City(name="Oslo")
     tokens = (await create(logprobs=True, top_logprobs=2)).choices[0].logprobs.content
-    [field] = [each for each in tokens if each.token == " field"]
-    assert ("".join(each.token for each in tokens), [each.token for each in field.top_logprobs]) == (
-        CLEAN,
-        [" tapestr", " field"],
-    )
+    assert "".join(token.token for token in tokens) == CLEAN
+    assert not any(token.top_logprobs for token in tokens)  # The banned word would be among them.
     assert (await create("count7", extra_body={"method": "vote"})).probabilities == {"11": 1}
 
 

@@ -183,10 +183,11 @@ async def test_chat_with_a_real_model_a_label_and_a_schema():
         "json_schema": {"name": "shop", "schema": schema | {"additionalProperties": False}},
     }
     ask = {"model": "any", "messages": [{"role": "user", "content": "Is the shop open?"}], "seed": 0, "max_tokens": 12}
-    with serving("--model=HuggingFaceTB/SmolLM2-135M-Instruct", "--effort=low") as url:
+    classifier = "--classifier=distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    with serving("--model=HuggingFaceTB/SmolLM2-135M-Instruct", "--effort=low", classifier) as url:
         async with client_of(url) as client:
             chat = client.chat.completions.create
-            formed = await chat(**ask, response_format=wanted)
+            formed = await chat(**ask, response_format=wanted, extra_body={"label": "negative"})
             whole = await chat(**ask, extra_body={"label": "positive"})
             stream = await chat(**ask, extra_body={"label": "positive"}, stream=True)
             parts = [chunk.choices[0].delta.content async for chunk in stream]
@@ -198,9 +199,9 @@ async def test_forbid_choices_and_a_source(complete):
     assert "r" not in (await complete(extra_body={"forbid": "r"})).choices[0].text
     chosen = await complete(extra_body={"choices": ["lamp", "river"]})
     assert (chosen.choices[0].value, list(chosen.probabilities)) == ("lamp", ["river", "lamp"])  # The scorer's say.
-    schema = {"schema": {"enum": ["Thai", "Greek"], "x-quoted": True}}
-    quoted = {"response_format": {"type": "json_schema", "json_schema": schema}, "source": "A greek place."}
-    assert (await complete(extra_body=quoted)).choices[0].value == "Greek"
+    schema = {"schema": {"enum": ["Thai", "Lamp lamp"], "x-quoted": True}}
+    quoted = {"response_format": {"type": "json_schema", "json_schema": schema}, "source": "A lamp lamp place."}
+    assert (await complete(extra_body=quoted)).choices[0].value == "Lamp lamp"
 
 
 async def test_rules(complete):

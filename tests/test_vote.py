@@ -47,7 +47,7 @@ def test_last_number(text, number):
 
 @pytest.mark.parametrize(
     ("text", "answer"),
-    [(r"\boxed{1} or \boxed{ 2.0 }", 2), (r"$\boxed{\frac{1}{2}}$", r"\frac{1}{2}"), (r"\boxed{3", None), ("3", None)],
+    [(r"\boxed{1} or \boxed{ 2.0 }", 2), (r"$\boxed{\frac{1}{2}}$", 0.5), (r"\boxed{3", None), ("3", None)],
 )
 def test_boxed(text, answer):
     assert boxed(text) == answer

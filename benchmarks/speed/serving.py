@@ -26,7 +26,7 @@ STORIES = 8
 @contextlib.contextmanager
 def serving(*flags):
     command = [sys.executable, "-m", "blackbox_mcts", "serve", "--port=0", *map(str, flags)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield re.search(r"Serving on (\S+)", process.stderr.readline())[1]
         finally:

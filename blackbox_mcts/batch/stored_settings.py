@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from blackbox_mcts.batch.journal import Record
-from blackbox_mcts.batch.upgrades import DEFAULTS_OF_FORMAT_1 as DEFAULTS_OF_FORMAT_1  # For `as_in_format_1`.
 from blackbox_mcts.batch.upgrades import FORMAT, defaults_in, upgraded
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.generation import Options

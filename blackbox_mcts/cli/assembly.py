@@ -10,7 +10,6 @@ from typing import Any
 from blackbox_adapters import RemoteProvider, TransformersProvider
 from blackbox_adapters.local.provider import DEFAULT_MODEL
 from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample, Vote
-from blackbox_mcts.batch.stored_settings import DEFAULTS_OF_FORMAT_1
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import Job
 from blackbox_mcts.method import Method
@@ -63,12 +62,6 @@ def build_options(flags: Namespace) -> Options:
         options["max_thinking_tokens"] = flags.max_thinking_tokens
     Job(**options)
     return options
-
-
-def as_in_format_1(flags: Namespace) -> Namespace:
-    """`flags`, with the defaults that a stored run of that format was made with."""
-    defaults = {name: value for name, value in DEFAULTS_OF_FORMAT_1.items() if getattr(flags, name, value) is None}
-    return Namespace(**vars(flags) | defaults)
 
 
 def build_provider(flags: Namespace) -> LogitProvider:

@@ -9,6 +9,7 @@ from blackbox_mcts.batch.prompting import Prompting
 from blackbox_mcts.batch.rows import Rows
 from blackbox_mcts.batch.table import Cells, cell
 from blackbox_mcts.cli.assembly import build_prompt
+from blackbox_mcts.cli.constraint_files import schema_in
 from blackbox_mcts.cli.scorer_flags import build_schemas, require_companions, source_in
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.provider import Prompt
@@ -54,9 +55,19 @@ def own_constraints(cells: Cells, flags: Namespace) -> list[Scorer]:
             schema = json.loads(schema) if isinstance(schema, str) else schema
         except (ValueError, RecursionError) as error:
             raise InputError(f"its schema is not JSON ({error}); fix it.") from None
-        constraints.append(blackbox_mcts.JsonSchema(schema, source=source_in(flags) if source is None else source))
+        constraints.append(
+            blackbox_mcts.JsonSchema(
+                schema_in(schema, "its schema"), source=source_in(flags) if source is None else source
+            )
+        )
     return constraints
 
 
 def _source(cells: Cells, flags: Namespace) -> str | None:
-    return str(cell(cells, flags.source_column) or "") if flags.source_column else None
+    """A list of documents is numbered, as a reply would cite them."""
+    if not flags.source_column:
+        return None
+    source = cell(cells, flags.source_column) or ""
+    if isinstance(source, list):
+        return "\n".join(f"[{number}] {document}" for number, document in enumerate(source, 1))
+    return str(source)

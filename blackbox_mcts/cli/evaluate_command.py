@@ -17,9 +17,10 @@ from blackbox_mcts.batch.table import Cells, cell, label_of, required_text
 from blackbox_mcts.cli import assembly, columns
 from blackbox_mcts.cli.flags import METHODS, Parser, add_method_settings
 from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
-from blackbox_mcts.cli.settings import digest_of, files_in, storable
+from blackbox_mcts.cli.settings import digest_of, files_in, inline_rules_in, storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import show, tell
+from blackbox_mcts.constraints.asked_after import PerSentence
 from blackbox_mcts.errors import require_count
 from blackbox_mcts.evaluation.baselines import BestOf, Once, Retry
 from blackbox_mcts.evaluation.experiment import Case, measure_texts, runner_for
@@ -41,6 +42,7 @@ DEFAULT_PERPLEXITY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Flags that may change between two runs on one folder. Those of the connection may also hold secrets.
 _NOT_SETTINGS = {
     "command",
+    "config",
     "prompts",
     "out",
     "method",
@@ -146,7 +148,7 @@ def _case(cells: Cells, flags: Namespace, steering: Steering) -> Case:
 def _build_judge(flags: Namespace, cases: list[Case]) -> "Judge | None":
     if flags.judge == "none" or (flags.judge is None and cases[0].label is None):
         return None
-    scorers = (getattr(scorer, "of_a_sentence", scorer) for scorer, _ in terms_of(cases[0].scorer))
+    scorers = (term.scorer if isinstance(term, PerSentence) else term for term, _ in terms_of(cases[0].scorer))
     guides = [scorer for scorer in scorers if isinstance(scorer, ClassifierScorer | RemoteClassifier)]
     if not guides or cases[0].label is None:
         raise InputError("the judge needs a label to look for; pass --label or --label-column, or --judge none.")
@@ -174,6 +176,7 @@ def _settings(flags: Namespace, cases: list[Case], identity: str | None, constra
     given = {name: value for name, value in vars(flags).items() if name not in _NOT_SETTINGS | _CONNECTION}
     prompts = hashlib.sha256(json.dumps([(case.prompt, case.label) for case in cases]).encode()).hexdigest()
     given["own_constraints"] = any(map(given.get, columns.OF_CONSTRAINTS)) and constraints
+    given |= {"rules": files_in(flags)["rules"], "inline_rules": inline_rules_in(flags)}
     return storable(given) | {"prompts": prompts, "provider": identity}
 
 

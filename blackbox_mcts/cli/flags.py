@@ -1,6 +1,7 @@
 """The command line's flags. This file imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import functools
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -15,6 +16,10 @@ _BATCH_STATUSES = "Exit status: as for generate, over all rows; 1 also if a row 
 
 
 class Parser(argparse.ArgumentParser):
+    @functools.cached_property
+    def commands(self) -> dict[str, argparse.ArgumentParser]:
+        return {}
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help.")
 
@@ -25,7 +30,12 @@ def build_parser() -> Parser:
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
         # No abbreviations: each would be a promise that a later flag could break.
-        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        own = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+        own.add_argument(
+            "--config", metavar="FILE.toml", help="flags as keys, and rules as tables; a flag overrides it"
+        )
+        parser.commands[name] = own
+        return own
 
     generate = command("generate", "Continue a prompt with a text that the scorers like.", _STATUSES)
     generate.add_argument("prompt", metavar="PROMPT", help="the text to continue; - reads standard input")
@@ -128,7 +138,16 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--ban", action="append", default=[], metavar="A,B", help="words or phrases that must not; apolog* is a stem")
     add("--ban-file", action="append", default=[], metavar="FILE", help="the same, one a line")
     add("--forbid", action="append", default=[], metavar="PATTERN", help="a pattern that may match nowhere")
-    add("--on-fail", choices=ON_FAIL, help="for --ban and --forbid (default: rewind wording, and redact facts)")
+    add("--private", action="store_true", help="redact personal data and API keys")
+    add("--private-kinds", action="append", default=[], metavar="A,B", help="only these, such as email,phone,card")
+    add(
+        "--secrets-file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="texts to redact in any spelling, one a line",
+    )
+    add("--on-fail", choices=ON_FAIL, help="for bans and private data (default: rewind wording, and redact facts)")
     add("--min-words", type=int, metavar="N", help="the text has at least so many words")
     add("--max-words", type=int, metavar="N", help="a longer reply is asked for again, shorter")
     add("--min-confidence", type=float, metavar="X", help="a value, label or vote below it is not satisfied")
@@ -191,7 +210,7 @@ def _answer(add: Callable[..., object]) -> None:
 
 
 def _cost(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("cost", "The caps are for one generation.").add_argument
+    add = parser.add_argument_group("cost", "The caps are for one generation, or one call to a server.").add_argument
     add("--max-requests", type=int, metavar="N", help="retries count, and so do a judge's")
     add("--max-scorer-calls", type=int, metavar="N", help="texts given to soft scorers, or sentence by sentence")
     add("--max-seconds", type=float, metavar="X", help="once the models are loaded")
@@ -238,6 +257,9 @@ def _serving(parser: argparse.ArgumentParser) -> None:
     add("--queue", type=int, default=64, metavar="N", help="callers that may wait; the next gets 429 (default: 64)")
     add("--token-limit", type=int, metavar="N", help="the most max_tokens a caller may ask for (default: 8192)")
     add("--n-limit", type=int, default=8, metavar="N", help="the most texts that a caller may ask for (default: 8)")
+    add("--refusal", metavar="TEXT", help="a fixed reply, sent where the server's rules withhold one")
+    add("--log-text", action="store_true", help="add each call's prompt and reply to its log line")
+    add("--workers", type=int, default=1, metavar="N", help="processes, each with its own --jobs and --queue (1)")
 
 
 def _evaluation(parser: argparse.ArgumentParser) -> None:

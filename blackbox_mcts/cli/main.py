@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from blackbox_mcts.cli.flags import build_parser
+from blackbox_mcts.cli.config import parse_flags
 from blackbox_mcts.cli.terminal import Notices, tell
 from blackbox_mcts.errors import BlackboxError, InputError
 
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log, notices = logging.getLogger("blackbox_mcts"), Notices()
     log.addHandler(notices)
     try:
-        flags = build_parser().parse_args(arguments)
+        flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
         # Imported late, so that `--help` and a mistyped flag do not wait for aiohttp.
         status: int = importlib.import_module(f"blackbox_mcts.cli.{flags.command}_command").run(flags)
         return status

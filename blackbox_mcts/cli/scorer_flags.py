@@ -1,6 +1,5 @@
 """From parsed flags to scorers."""
 
-import json
 import runpy
 import sys
 from argparse import Namespace
@@ -14,6 +13,8 @@ from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_mcts import Ban, Choice, Count, Forbid, InputError, JudgeScorer, Keywords, LogitProvider, Regex, Scorer
 from blackbox_mcts.batch.table import read_text
 from blackbox_mcts.cli.assembly import build_judges_provider
+from blackbox_mcts.cli.config import InlineRules
+from blackbox_mcts.cli.constraint_files import read_ban_list, read_rules, read_schema
 from blackbox_mcts.errors import describe
 from blackbox_mcts.scorer import as_scorer, terms_of
 from blackbox_mcts.text.words import split_words
@@ -24,7 +25,7 @@ Classifier = ClassifierScorer | RemoteClassifier
 _NEEDS = {
     "source": ("json_schema", "json_schema_column", "grounded"),
     "source_column": ("json_schema", "json_schema_column", "grounded"),
-    "on_fail": ("ban", "ban_file", "forbid", "ban_column", "forbid_column"),
+    "on_fail": ("ban", "ban_file", "forbid", "private", "private_kinds", "secrets_file", "ban_column", "forbid_column"),
     "grounded_model": ("grounded",),
     "reranker_model": ("reranker",),
     "judge_key_env": ("judge_url",),
@@ -51,7 +52,7 @@ def build_cheap_scorers(flags: Namespace) -> list[Scorer]:
 
 
 def build_schemas(flags: Namespace, source: str | None) -> list[Scorer]:
-    return [blackbox_mcts.JsonSchema(_read_json(file), source=source) for file in flags.json_schema]
+    return [blackbox_mcts.JsonSchema(read_schema(Path(file)), source=source) for file in flags.json_schema]
 
 
 def build_grounded(flags: Namespace, source: str | None) -> Scorer:
@@ -70,28 +71,37 @@ def _constraints(flags: Namespace) -> list[Scorer]:
     if flags.keywords:
         constraints.append(Keywords(split_words(flags.keywords)))
     if flags.ban or flags.ban_file:
-        listed = [line for file in flags.ban_file for line in read_text(Path(file)).splitlines() if line.strip()]
+        listed = [phrase for file in flags.ban_file for phrase in read_ban_list(Path(file))]
         constraints.append(Ban([*split_words(flags.ban), *listed], on_fail=flags.on_fail))
     if flags.choices is not None:
         constraints.append(Choice(split_words([flags.choices])))
     constraints += [Forbid(pattern, on_fail=flags.on_fail) for pattern in flags.forbid]
-    return [*constraints, *(rule for file in flags.rules for rule in _read_rules(file))]
+    if (kinds := _private_kinds(flags)) is None or kinds or flags.secrets_file:
+        secrets = [secret for file in flags.secrets_file for secret in _secrets_in(file)]
+        constraints.append(blackbox_mcts.Private(kinds, secrets, on_fail=flags.on_fail))
+    return [*constraints, *(rule for given in flags.rules for rule in _rules_in(given))]
 
 
-def _read_rules(file: str) -> list[Scorer]:
-    data = _read_json(file)
+def _private_kinds(flags: Namespace) -> list[str] | None:
+    """None for all."""
+    if flags.private_kinds:
+        return split_words(flags.private_kinds)
+    return None if flags.private else []
+
+
+def _secrets_in(file: str) -> list[str]:
+    lines = [line.strip() for line in read_text(Path(file)).splitlines()]
+    if not any(lines):
+        raise InputError(f"{file} is empty; write one secret a line.")
+    return list(filter(None, lines))
+
+
+def _rules_in(given: str | InlineRules) -> list[Scorer]:
+    file, data = (given, read_rules(Path(given))) if isinstance(given, str) else given
     try:
         return [rule for rule, _ in terms_of(blackbox_mcts.parse_rules(data))]
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
-
-
-def _read_json(file: str) -> Any:
-    text = read_text(Path(file))
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not JSON ({error}); fix it.") from None
 
 
 def build_model_scorers(flags: Namespace, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:

@@ -3,31 +3,38 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import logging
 import os
 import signal
+import socket
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
 from yarl import URL
 
 from blackbox_adapters.local.provider import DEFAULT_MODEL
-from blackbox_mcts import BlackboxError, InputError, LogitProvider, Meter
+from blackbox_mcts import BlackboxError, InputError, Meter
 from blackbox_mcts.cli import assembly
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import tell
+from blackbox_mcts.cli.workers import run_workers
 from blackbox_mcts.errors import describe, require_count
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import TOKENS_OF_A_CONTINUATION, TOKENS_OF_A_REPLY
+from blackbox_mcts.serving.access import is_loopback
+from blackbox_mcts.serving.allowance import MOST_SECONDS
+from blackbox_mcts.serving.answers import Answerer
 from blackbox_mcts.serving.calls import CallReader
-from blackbox_mcts.serving.guard import is_loopback
+from blackbox_mcts.serving.records import Recorder
 from blackbox_mcts.serving.routes import Service
 from blackbox_mcts.text.words import split_words
 
 KEY_VARIABLE = "BLACKBOX_MCTS_SERVER_KEY"
 TOKEN_LIMIT = 8192
-_SECONDS_TO_FINISH = 5  # For the searches under way, when it is told to stop.
+_SECONDS_TO_CLOSE = 5  # For callers who read no more, once their searches have ended.
 _SECONDS_FOR_A_HEADER = 20  # A caller who sends none is dropped, or callers could use up the descriptors.
 
 log = logging.getLogger("blackbox_mcts")
@@ -36,6 +43,7 @@ log = logging.getLogger("blackbox_mcts")
 def run(flags: Namespace) -> int:
     require_count("port", flags.port, least=0, most=65535)
     require_count("queue", flags.queue, least=0)
+    require_count("workers", flags.workers, most=256)
     for name in ("jobs", "n_limit", *(["token_limit"] if flags.token_limit is not None else [])):
         require_count(name, getattr(flags, name))
     key = os.environ.get(flags.server_key_env or KEY_VARIABLE, "").strip()
@@ -44,10 +52,62 @@ def run(flags: Namespace) -> int:
     if not key and not is_loopback(flags.host):
         raise InputError(f"other machines could reach --host {flags.host}; export a key in {KEY_VARIABLE}.")
     _hosts(flags)
+    if flags.requests_per_minute:  # It is the model's limit, which the workers share.
+        flags.requests_per_minute /= flags.workers
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(bound) for bound in _bound(flags.host, flags.port)]
+        url = URL.build(scheme="http", host=flags.host or "0.0.0.0", port=sockets[0].getsockname()[1], path="/v1")
+        work, announce = functools.partial(_work, flags, key, sockets), functools.partial(tell, f"Serving on {url}")
+        if flags.workers == 1:
+            work(announce)
+        else:
+            run_workers(work, flags.workers, announce, sockets)
+    return 0
+
+
+def _bound(host: str, port: int) -> list[socket.socket]:
+    """One for each address of the host. They take no caller until a worker is ready to listen."""
+    sockets = []
+    try:
+        addresses = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        for family, kind, _, _, address in dict.fromkeys(addresses):
+            try:
+                bound = socket.socket(family, kind)
+                bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+                if family == socket.AF_INET6:
+                    bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
+                bound.bind((address[0], port, *address[2:]))
+            except OSError as error:
+                if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL) or len(addresses) == 1:
+                    raise
+            else:  # A machine may name an IPv6 address that it cannot use.
+                sockets.append(bound)
+                port = bound.getsockname()[1]
+    except OSError as error:
+        raise _cannot_listen(error.strerror) from None
+    if not sockets:
+        raise _cannot_listen("no address of this machine has that name")
+    return sockets
+
+
+def _cannot_listen(cause: str | None) -> BlackboxError:
+    return BlackboxError(f"cannot listen ({cause}); pass another --port or --host.")
+
+
+def _work(flags: Namespace, key: str, sockets: list[socket.socket], on_ready: Callable[[], object]) -> None:
     logging.getLogger("aiohttp.server").addHandler(logging.NullHandler())  # It has a traceback for any garbled call.
     reader, steering = _reader(flags)
-    asyncio.run(_serve(flags, steering.provider, reader, key))
-    return 0
+    with contextlib.closing(Recorder(logs_text=flags.log_text)) as recorder:
+        model = flags.model or ("blackbox-mcts" if flags.url else DEFAULT_MODEL)
+        answerer = Answerer(steering.provider, flags.refusal)
+        service = Service(answerer, reader, recorder, model, jobs=flags.jobs, queue=flags.queue)
+
+        async def serve() -> None:
+            async with steering.provider as provider:
+                await provider.capabilities(Meter())  # A wrong URL fails now, not at the first call.
+                await _serve(service, service.application(key, _hosts(flags)), sockets, on_ready)
+
+        asyncio.run(serve())
 
 
 def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
@@ -62,8 +122,10 @@ def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
         defaults=defaults,
         token_limit=limit,
         n_limit=flags.n_limit,
-        prompt_of=lambda prompt: assembly.build_prompt(prompt, flags),
-        scorer_of=steering.scorer,
+        system=flags.system,
+        always_chats=flags.chat or flags.system is not None,
+        servers_scorers=steering.of_the_server,
+        callers_scorers=steering.of_a_caller,
     )
     return reader, steering
 
@@ -79,23 +141,33 @@ def _hosts(flags: Namespace) -> set[str]:
     return {url.host or "" for url in urls}
 
 
-async def _serve(flags: Namespace, provider: LogitProvider, reader: CallReader, key: str) -> None:
-    model = flags.model or ("blackbox-mcts" if flags.url else DEFAULT_MODEL)
-    app = Service(provider, reader, model, jobs=flags.jobs, queue=flags.queue).application(key, _hosts(flags))
-    patience: Any = {"keepalive_timeout": _SECONDS_FOR_A_HEADER, "shutdown_timeout": _SECONDS_TO_FINISH}
+async def _serve(
+    service: Service, app: web.Application, sockets: list[socket.socket], on_ready: Callable[[], object]
+) -> None:
+    """SIGTERM lets the calls under way finish. A second one ends each of them with an error."""
+    patience: Any = {"keepalive_timeout": _SECONDS_FOR_A_HEADER, "shutdown_timeout": _SECONDS_TO_CLOSE}
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, **patience)
-    asyncio.get_running_loop().set_exception_handler(_tell_once)
-    stop = asyncio.Event()
+    loop, signals = asyncio.get_running_loop(), asyncio.Semaphore(0)
+    loop.set_exception_handler(_tell_once)
     with contextlib.suppress(NotImplementedError):  # Windows has no such signal.
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    async with provider:
-        await provider.capabilities(Meter())  # A wrong URL fails now, not at the first call.
-        await runner.setup()
+        loop.add_signal_handler(signal.SIGTERM, signals.release)
+    await runner.setup()
+    try:
+        sites = [web.SockSite(runner, bound, backlog=1024) for bound in sockets]
         try:
-            await _listen(runner, flags.host, flags.port)
-            await stop.wait()
-        finally:
-            await runner.cleanup()
+            for site in sites:
+                await site.start()
+        except OSError as error:
+            raise _cannot_listen(error.strerror) from None
+        on_ready()
+        await signals.acquire()
+        for site in sites:
+            await site.stop()
+        finished, again = asyncio.create_task(service.finish_calls()), asyncio.create_task(signals.acquire())
+        await asyncio.wait((finished, again), timeout=MOST_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        service.give_up_calls()
+        await runner.cleanup()
 
 
 def _tell_once(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -105,11 +177,3 @@ def _tell_once(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         log.warning("Callers must wait, because too many files are open; raise the limit (ulimit -n).")
     else:
         log.warning("%s", describe(error) if error else context["message"])
-
-
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
-    try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
-    except OSError as error:
-        raise BlackboxError(f"cannot listen ({error.strerror}); pass another --port or --host.") from None
-    tell(f"Serving on {URL.build(scheme='http', host=host or '0.0.0.0', port=runner.addresses[0][1], path='/v1')}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from blackbox_mcts.cli.scorer_flags import is_url
 
-_FLAGS_OF_FILES = ("json_schema", "ban_file", "rules", "source", "scorer")
+_FLAGS_OF_FILES = ("json_schema", "ban_file", "rules", "source", "scorer", "secrets_file")
 
 
 def storable(settings: dict[str, Any]) -> dict[str, Any]:
@@ -17,10 +17,17 @@ def storable(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in (settings | urls).items() if value}
 
 
+def inline_rules_in(flags: Namespace) -> str | None:
+    """Those of a config file, by their hash, as they may hold secrets."""
+    tables = [given.tables for given in flags.rules if not isinstance(given, str)]
+    return hashlib.sha256(ascii(tables).encode()).hexdigest() if tables else None
+
+
 def files_in(flags: Namespace) -> dict[str, list[str]]:
     """The paths that each flag names, of the files that change what a text must be."""
     given = {name: getattr(flags, name) or [] for name in _FLAGS_OF_FILES}
     files = {name: [paths] if isinstance(paths, str) else paths for name, paths in given.items()}
+    files["rules"] = [given for given in flags.rules if isinstance(given, str)]
     return files | {"scorer": [spec.rpartition(":")[0] for spec in flags.scorer]}
 
 

@@ -16,7 +16,7 @@ from blackbox_mcts.scorer import terms_of
 
 
 class Steering:
-    """A label of its own replaces that of the first classifier. Everything else is added, never replaced."""
+    """A row's label or source replaces that of the flags. A caller of the server can only add to them."""
 
     def __init__(self, flags: Namespace) -> None:
         """The cheap scorers are built first, so that a mistake in them is reported before any model is loaded."""
@@ -40,15 +40,33 @@ class Steering:
     def scorer(
         self, label: str | None = None, extra: Sequence[Scorer] = (), source: str | None = None
     ) -> Scorer | None:
-        scorers = [*self._guide_for(label), *self._others, *extra]
-        if self._flags.per_sentence:
-            terms = (term for scorer in scorers for term in terms_of(scorer))
-            scorers = [(per_sentence(each) if _is_for_sentences(each) else each) ** weight for each, weight in terms]
-        if self._flags.grounded:
-            scorers.append(scorer_flags.build_grounded(self._flags, self.source if source is None else source))
-        product = functools.reduce(operator.mul, scorers) if scorers else None
-        require_compatible([scorer for scorer, _ in terms_of(product)])
-        return product
+        """For a row."""
+        scorers = self._as_asked([*self._guide_for(label), *self._others, *extra])
+        scorers += self._grounded(self.source if source is None else source)
+        require_compatible([term for scorer in scorers for term, _ in terms_of(scorer)])
+        return functools.reduce(operator.mul, scorers) if scorers else None
+
+    def of_the_server(self, source: str | None) -> list[Scorer]:
+        """`source` is the caller's, and counts only where the server has none."""
+        guide = [self._guide] if self._guide and (self._flags.label or len(self._guide.labels) <= 1) else []
+        return self._as_asked([*guide, *self._others]) + self._grounded(source if self.source is None else self.source)
+
+    def of_a_caller(self, label: str | None, source: str | None) -> list[Scorer]:
+        if label is not None and not self._guide:
+            raise InputError("this server has no classifier; leave the label out.")
+        is_left_to_the_caller = self._guide and not self._flags.label and len(self._guide.labels) > 1
+        is_another = label is not None and label not in self._flags.label[:1]
+        scorers = self._as_asked(self._guide_for(label)) if is_another or is_left_to_the_caller else []
+        return scorers + (self._grounded(source) if None not in (source, self.source) else [])
+
+    def _as_asked(self, scorers: list[Scorer]) -> list[Scorer]:
+        if not self._flags.per_sentence:
+            return scorers
+        terms = (term for scorer in scorers for term in terms_of(scorer))
+        return [(per_sentence(term) if _is_for_sentences(term) else term) ** weight for term, weight in terms]
+
+    def _grounded(self, source: str | None) -> list[Scorer]:
+        return [scorer_flags.build_grounded(self._flags, source)] if self._flags.grounded else []
 
     def _guide_for(self, label: str | None) -> list[Scorer]:
         if label is not None:

@@ -86,7 +86,6 @@ class PerSentence(_SlowWrapper):
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__(scorer)
-        self.of_a_sentence = scorer
 
     @property
     def name(self) -> str:

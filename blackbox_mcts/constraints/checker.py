@@ -109,7 +109,7 @@ class _Checker(Constraint):
 
 
 class _AsyncChecker(_Checker):
-    async def violation(self, candidate: Candidate, /) -> Any:
+    async def violation(self, candidate: Candidate, /) -> Any:  # type: ignore[override]
         return await self._awaited(self._find(candidate.text))
 
 

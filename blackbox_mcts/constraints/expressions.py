@@ -11,8 +11,9 @@ from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError, ScorerError
 
 MAX_PATTERN_CHARACTERS = 100_000
-MATCH_SECONDS = 0.25  # All generations wait for a match, since they share one thread.
+MATCH_SECONDS = 0.25  # The other generations on an event loop wait for a match.
 
+_SECONDS_FOR_EVERY_WAY = 0.01
 _LARGEST_UNROLLED = 200_000
 _MOST_HINTED = 4096  # Characters.
 
@@ -42,8 +43,10 @@ def undecided(all_ways: regex.Pattern[str], text: str, start: int, *, looks_arou
     """The first offset at which more text could change a match. `all_ways` is from `every_way`."""
     # The `regex` package takes `\b` and `$` at the end of a text, or before its last newline, for decided.
     end = max(start, len(text) - 2 if looks_around else len(text))
-    with in_time():
-        match = all_ways.search(text, start, end, partial=True, timeout=MATCH_SECONDS)
+    try:
+        match = all_ways.search(text, start, end, partial=True, timeout=_SECONDS_FOR_EVERY_WAY)
+    except TimeoutError:  # A quick pattern may have very many ways. Then nothing more is known to be decided.
+        return start
     return match.start() if match else end
 
 

@@ -13,7 +13,7 @@ from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.text.opening import answer_start, thoughts_in
-from blackbox_mcts.text.sentences import SentenceLimit
+from blackbox_mcts.text.sentences import SentenceLimit, decided_part
 from blackbox_mcts.text.stops import first_stop, without_half_a_stop
 
 _LONGEST_TAIL = 256
@@ -101,7 +101,7 @@ class PrefixBuilder:
         if prefix.finish or not prefix.is_answering:
             return prefix.text if prefix.finish else ""
         released = without_half_a_stop(prefix.text, self._recased_stops)
-        return released.rstrip() if self.max_sentences else released
+        return decided_part(released).rstrip() if self.max_sentences else released
 
     def linked(self, prefix: Prefix, step: Step, guess: float, forced: bool) -> Prefix:
         """`prefix` with one more token, and the same text."""
@@ -139,6 +139,9 @@ class PrefixBuilder:
             if end is not None
         ]
         return (text[: min(ends)], "stop") if ends else (text, None)
+
+    def has_its_last_sentence(self, text: str) -> bool:
+        return self._sentence_limit is not None and self._sentence_limit.would_end(text)
 
     def end_of_sentences(self, text: str) -> int | None:
         return self._sentence_limit.end_in(text) if self._sentence_limit else None

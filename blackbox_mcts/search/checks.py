@@ -1,7 +1,6 @@
 """Checks each new token against the cheap constraints, and makes the edits that need no request."""
 
 import functools
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
@@ -11,12 +10,13 @@ from blackbox_mcts.errors import blaming
 from blackbox_mcts.provider import Hints, Step
 from blackbox_mcts.scorer import Candidate, step_of, violation_from
 from blackbox_mcts.search.builder import PrefixBuilder
+from blackbox_mcts.search.edits import value
+from blackbox_mcts.search.edits.choice import fault_for
+from blackbox_mcts.search.edits.edit import overlaps_an_edit
+from blackbox_mcts.search.edits.redact import redacted, respelling_in
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
-from blackbox_mcts.search.repair import value
-from blackbox_mcts.search.repair.choice import fault_for
-from blackbox_mcts.search.repair.edit import overlaps_an_edit
-from blackbox_mcts.search.repair.redact import redacted, respelling_in
+from blackbox_mcts.text.messages import texts_in_a_call
 from blackbox_mcts.text.sentences import whole_sentences
 from blackbox_mcts.violation import Ask, Block, Missing, Redact, Replace, Rewind, Violation
 
@@ -70,7 +70,7 @@ class Checks:
         if isinstance(longer, Fault):  # Running out of tokens is no fault of the last one.
             return longer.prefix if longer.is_at_the_end and longer.prefix.finish == "length" else None
         # After the last sentence's mark, only an end that meets the constraints is left.
-        is_ending = self._cheap and self.builder.end_of_sentences(longer.text + " A") is not None
+        is_ending = self._cheap and self.builder.has_its_last_sentence(longer.text)
         return None if is_ending and not self.are_met(longer) else longer
 
     def examine(self, prefix: Prefix) -> Prefix | Fault:
@@ -138,6 +138,11 @@ class Checks:
             finished = finished.but(head=finished.text[:size], tail="")
         return finished
 
+    def guarded_in(self, text: str, reply: Prefix) -> list[Fault]:
+        """For a text that goes out beside `reply`, such as its thoughts. Letter case is only asked of the reply."""
+        faults, _ = self._faults(Prefix(head=text, is_answering=True, finish="stop", secrets=reply.secrets))
+        return [fault for fault in faults if fault.is_guarded and not (fault.constraint and fault.constraint.recase)]
+
     def suggestions(self, prefix: Prefix) -> list[str]:
         candidate, texts = self.builder.candidate(prefix.but(finish=None)), list[str]()
         for constraint in self.constraints:
@@ -186,10 +191,7 @@ class Checks:
         """Guarded text in a call's arguments is never redacted: the tool would act on what was left."""
         assert prefix.step.ending
         for call in prefix.step.ending.tool_calls:
-            function = call.get("function") or {}
-            written = f"{function.get('name')} {function.get('arguments')}" if function else json.dumps(call)
-            arguments = Prefix(head=written, is_answering=True, finish="stop", secrets=prefix.secrets)
-            if fault := next((fault for fault in self._faults(arguments)[0] if fault.is_guarded), None):
+            for fault in self.guarded_in("\n".join(texts_in_a_call(call)), prefix)[:1]:
                 repair = Block() if isinstance(fault.repair, Redact | Block) else Ask()
                 violation = Violation(prefix.characters, reason=f"in a tool call, {fault.violation.reason}")
                 yield Fault(prefix, violation, fault.constraint, repair, is_guarded=True)

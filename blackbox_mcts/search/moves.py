@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from blackbox_mcts.provider import Step, Token, TopTokens, by_likelihood
 from blackbox_mcts.search.checks import Checks
+from blackbox_mcts.search.edits import value
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.forcing import forced, spelt
 from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
-from blackbox_mcts.search.repair import value
 from blackbox_mcts.search.repair.placing import placements
 from blackbox_mcts.search.repair.shorten import cut_to_fit
 from blackbox_mcts.violation import Block, Insert, Replace, Reword, Shorten

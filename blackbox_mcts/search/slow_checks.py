@@ -8,10 +8,10 @@ from blackbox_mcts.constraint import Constraint, part_of, parts_of
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.scorer import Candidate, step_of
 from blackbox_mcts.search.builder import PrefixBuilder
+from blackbox_mcts.search.edits.choice import fault_for
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.memo import Memo, ScorerBudget
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repair.choice import fault_for
 from blackbox_mcts.text.units import has_words
 from blackbox_mcts.violation import Violation
 

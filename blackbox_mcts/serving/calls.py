@@ -1,32 +1,63 @@
-"""From a request's body to a search. A body chooses among what the flags allow, and can name nothing to load."""
+"""From a request's body to a search. A body can add to the server's rules, but not weaken them, and loads nothing."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox_mcts import MCTS, PPLMCTS, Ban, Choice, Forbid, Keywords, Regex, Rerank, Sample, Scorer, Vote
+from blackbox_mcts import (
+    MCTS,
+    PPLMCTS,
+    Ban,
+    Choice,
+    Constraint,
+    Count,
+    Forbid,
+    InputError,
+    Keywords,
+    Private,
+    Regex,
+    Rerank,
+    Sample,
+    Scorer,
+    Vote,
+)
+from blackbox_mcts.constraints.conflicts import require_compatible
 from blackbox_mcts.constraints.data import parse_rules
 from blackbox_mcts.constraints.json.schema import JsonSchema
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import TOKENS_OF_A_REPLY, Job, checked_prompt
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import Prompt
+from blackbox_mcts.scorer import terms_of
 from blackbox_mcts.serving.fields import PASSED_ON, FieldError, Json, require_known
+from blackbox_mcts.text.messages import text_of
 from blackbox_mcts.text.words import split_words
 
 _LONGEST_SCHEMA = 20_000  # Characters.
-_METHODS = {each.name: each for each in (MCTS(), PPLMCTS(), Rerank(), Sample(), Vote())}
+_METHODS = {method.name: method for method in (MCTS(), PPLMCTS(), Rerank(), Sample(), Vote())}
+_RULE_FIELDS = ("regex", "forbid", "keywords", "ban", "choices", "private", "on_fail", "rules", "response_format")
+_KEPT_RULES = 128  # Sets of them, for the callers who send the same each time.
+_LONGEST_KEPT = 100_000  # Characters.
+_NARROWEST_TOP_P = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
     prompts: list[Prompt]
-    scorer: Scorer | None
+    servers_scorers: Sequence[Scorer]
+    callers_scorers: Sequence[Scorer]
+    rules_as_written: str  # The caller's.
     job: Job
     streams: bool
     streams_usage: bool
+
+
+def has_rules(body: Json) -> bool:
+    """Whether it has anything that could be slow to build or to check."""
+    return not body.keys().isdisjoint((*_RULE_FIELDS, "answer", "source", "label", "method"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +65,10 @@ class CallReader:
     defaults: Options
     token_limit: int
     n_limit: int
-    prompt_of: Callable[[Prompt], Prompt]
-    scorer_of: Callable[[str | None, Sequence[Scorer], str | None], Scorer | None]  # A label, rules and a source.
+    system: str | None
+    always_chats: bool
+    servers_scorers: Callable[[str | None], Sequence[Scorer]]  # From a source.
+    callers_scorers: Callable[[str | None, str | None], Sequence[Scorer]]  # From a label and a source.
 
     def read(self, body: Json, *, chat: bool) -> Call:
         require_known(body, "messages" if chat else "prompt")
@@ -44,24 +77,49 @@ class CallReader:
         for name, limit in (("max_tokens", self.token_limit), ("n", self.n_limit)):
             if body.get(name, 0) > limit:
                 raise FieldError(name, f"{name} is above this server's limit; pass {limit} or less.")
-        prompts = [checked_prompt(self.prompt_of(prompt)) for prompt in _prompts(body)]
+        prompts = [checked_prompt(self._under_our_system(prompt)) for prompt in _prompts(body)]
         if len(prompts) > 1 and body.get("stream"):
             raise FieldError("prompt", "a stream has one prompt; send a request for each.")
-        scorer, method = self.scorer_of(body.get("label"), _constraints(body), body.get("source")), self._method(body)
-        own: Any = {name: body[name] for name in ("max_tokens", "n", "temperature", "top_p") if name in body}
-        own |= {"seed": body["seed"] % 2**64} if "seed" in body else {}
-        stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
-        own |= Options(stop=[*self.defaults["stop"], *filter(None, stops)], method=method)
-        own |= Options(request_fields=_passed_on(body), logprobs=_logprobs(body))
-        if chat and not (self.defaults["max_tokens"] or "max_tokens" in own) and self.token_limit < TOKENS_OF_A_REPLY:
-            own["max_tokens"] = self.token_limit
+        source = body.get("source")
+        written = json.dumps(
+            {name: body[name] for name in (*_RULE_FIELDS, "source") if name in body}, ensure_ascii=False
+        )
+        rules = _kept_rules(written) if len(written) <= _LONGEST_KEPT else _rules(written)
+        ours = self.servers_scorers(source)
+        _require_harmless(rules, ours)
         return Call(
             prompts=list(prompts),
-            scorer=scorer,
-            job=Job(**self.defaults | own),
+            servers_scorers=ours,
+            callers_scorers=[*self.callers_scorers(body.get("label"), source), *rules],
+            rules_as_written=written,
+            job=Job(**self.defaults | self._options(body, chat=chat)),
             streams=body.get("stream", False),
             streams_usage=bool(body.get("stream_options", {}).get("include_usage")),
         )
+
+    def _under_our_system(self, prompt: Prompt) -> Prompt:
+        """The caller's own system message follows ours in the same turn, since many templates take only one."""
+        if isinstance(prompt, str) and not self.always_chats:
+            return prompt
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+        if self.system is None:
+            return messages
+        theirs = [text_of(messages.pop(0))] if messages[0]["role"] == "system" else []
+        return [{"role": "system", "content": "\n\n".join((self.system, *theirs))}, *messages]
+
+    def _options(self, body: Json, *, chat: bool) -> Options:
+        options: Any = {name: body[name] for name in ("max_tokens", "n", "temperature", "top_p") if name in body}
+        if 0 <= options.get("top_p", 1) < _NARROWEST_TOP_P:
+            options["top_p"] = _NARROWEST_TOP_P
+        if "seed" in body:
+            options["seed"] = body["seed"] % 2**64
+        if "min_confidence" in body:
+            options["min_confidence"] = max(body["min_confidence"], self.defaults["min_confidence"] or 0)
+        if chat and not (self.defaults["max_tokens"] or "max_tokens" in body) and self.token_limit < TOKENS_OF_A_REPLY:
+            options["max_tokens"] = self.token_limit
+        stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
+        fields: Options = options | {"request_fields": _passed_on(body), "logprobs": _logprobs(body)}
+        return fields | Options(stop=[*self.defaults["stop"], *filter(None, stops)], method=self._method(body))
 
     def _method(self, body: Json) -> Method:
         method: Any = self.defaults["method"]
@@ -107,21 +165,51 @@ def _logprobs(body: Json) -> int | None:
     return None if asked is False else alternatives
 
 
-def _constraints(body: dict[str, Any]) -> list[Scorer]:
-    constraints: list[Scorer] = [
-        kind(body[name]) for name, kind in (("regex", Regex), ("forbid", Forbid)) if body.get(name)
-    ]
-    for name, kind in (("keywords", Keywords), ("ban", Ban), ("choices", Choice)):
-        if words := body.get(name):
-            constraints.append(kind(split_words([words]) if isinstance(words, str) else words))
-    if rules := body.get("rules"):
-        if len(json.dumps(rules)) > _LONGEST_SCHEMA:
-            raise FieldError("rules", f"the rules are too long; keep them to {_LONGEST_SCHEMA:,} characters.")
-        constraints.append(parse_rules(rules))
+def _rules(written: str) -> tuple[Scorer, ...]:
+    body = json.loads(written)
+    on_fail, rules = body.get("on_fail"), list[Scorer]()
+    if body.get("regex"):
+        rules.append(Regex(body["regex"]))
+    if body.get("forbid"):
+        rules.append(Forbid(body["forbid"], on_fail=on_fail))
+    if body.get("keywords"):
+        rules.append(Keywords(_words(body["keywords"])))
+    if body.get("ban"):
+        rules.append(Ban(_words(body["ban"]), on_fail=on_fail))
+    if body.get("choices"):
+        rules.append(Choice(_words(body["choices"])))
+    if body.get("private"):
+        rules.append(Private(None if body["private"] is True else body["private"], on_fail=on_fail))
+    if body.get("rules"):
+        rules += [rule for rule, _ in terms_of(parse_rules(_short_enough("rules", body["rules"])))]
     wanted = body.get("response_format", {"type": "text"})
     if wanted["type"] != "text":
         schema = wanted["json_schema"]["schema"] if wanted["type"] == "json_schema" else {"type": "object"}
-        if len(json.dumps(schema)) > _LONGEST_SCHEMA:
-            raise FieldError("response_format", f"the schema is too long; keep it to {_LONGEST_SCHEMA:,} characters.")
-        constraints.append(JsonSchema(schema, source=body.get("source")))
-    return constraints
+        rules.append(JsonSchema(_short_enough("response_format", schema), source=body.get("source")))
+    require_compatible(rules)
+    return tuple(rules)
+
+
+_kept_rules = functools.lru_cache(_KEPT_RULES)(_rules)
+
+
+def _words(given: str | list[str]) -> list[str]:
+    return split_words([given]) if isinstance(given, str) else given
+
+
+def _short_enough(field: str, value: Any) -> Any:
+    if len(json.dumps(value)) > _LONGEST_SCHEMA:
+        raise FieldError(field, f"{field} is too long; keep it to {_LONGEST_SCHEMA:,} characters.")
+    return value
+
+
+def _require_harmless(rules: Sequence[Scorer], servers: Sequence[Scorer]) -> None:
+    """The error names none of the server's rules."""
+    ours = [term for scorer in servers for term, _ in terms_of(scorer)] if rules else []
+    recases = any(isinstance(rule, Constraint) and rule.recase for rule in rules)
+    if recases and any(isinstance(term, Constraint) and not isinstance(term, Ban | Count | Keywords) for term in ours):
+        raise FieldError("rules", "this server's rules read the model's own letter case; leave letter_case out.")
+    try:
+        require_compatible([*ours, *rules])
+    except InputError:
+        raise FieldError(None, "a rule of the request clashes with one of this server's; leave it out.") from None

@@ -71,12 +71,14 @@ _OURS: dict[str, Json] = {
     "prompt": {"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1, "maxItems": MOST_PROMPTS},
     "messages": {"type": "array", "minItems": 1, "maxItems": 10_000, "items": _MESSAGE},
     **{name: {"type": "integer"} for name in ("max_tokens", "max_completion_tokens", "n", "seed", "top_logprobs")},
-    **{name: {"type": "number"} for name in ("temperature", "top_p")},
+    **{name: {"type": "number"} for name in ("temperature", "top_p", "min_confidence")},
     **dict.fromkeys(("stop", "keywords", "ban", "choices"), _WORDS),
     **{
         name: {"type": "string", "maxLength": 2000}
-        for name in ("regex", "forbid", "label", "effort", "method", "answer")
+        for name in ("regex", "forbid", "label", "effort", "method", "answer", "on_fail")
     },
+    "private": {"anyOf": [_SWITCH, _WORDS]},
+    "modalities": {"type": "array", "items": {"const": "text"}},
     "logprobs": {"type": ["boolean", "integer"]},
     "rules": {"type": ["array", "object"]},
     "source": {"type": "string"},
@@ -86,7 +88,8 @@ _OURS: dict[str, Json] = {
 }
 _VALIDATORS = {name: jsonschema_rs.Draft202012Validator(each, mask="it") for name, each in (_OURS | PASSED_ON).items()}
 # Clients send these by habit. The first kind changes nothing that matters; the second does, unless it is off.
-_IGNORED = {"model", "user", "metadata", "store", "service_tier", "best_of", "prediction", "prompt_cache_retention"}
+_IGNORED = {"model", "user", "metadata", "store", "service_tier", "best_of", "prediction"}
+_IGNORED |= {"prompt_cache_retention", "prompt_cache_options"}
 _UNSUPPORTED = {"echo", "suffix", "functions", "function_call", "audio", "web_search_options"}
 
 

@@ -33,16 +33,10 @@ class Replies(Protocol):
     def failure(self, error: Json) -> str: ...
 
 
-def error_body(status: int, message: str, field: str | None = None) -> Json:
+def error_body(status: int, message: str, field: str | None = None, code: str | None = None) -> Json:
     kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
-    return {
-        "error": {
-            "message": message,
-            "type": kind,
-            "param": field,
-            "code": "invalid_api_key" if status == 401 else None,
-        }
-    }
+    code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status, code)
+    return {"error": {"message": message, "type": kind, "param": field, "code": code}}
 
 
 def our_fields(text: Completion) -> Json:
@@ -58,7 +52,8 @@ def verdict_of(results: Sequence[Result]) -> Json:
 class Completions:
     def __init__(self, model: str, *, chat: bool, n: int, streams_usage: bool) -> None:
         self._chat, self._n, self._streams_usage = chat, n, streams_usage
-        self._head = {"id": f"{'chat' * chat}cmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+        kind = "chatcmpl" if chat else "cmpl"
+        self._head = {"id": f"{kind}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
         self._sent = ""  # Of the first text.
 
     def whole(self, results: Sequence[Result]) -> Json:
@@ -74,7 +69,9 @@ class Completions:
     def end(self, result: Result) -> str:
         rests = ((at, each, each.text[0 if at else len(self._sent) :]) for at, each in enumerate(self._texts(result)))
         events = [self._event([self._last_choice(*each, "delta")], verdict_of([result])) for each in rests]
-        return "".join(events) + self._event([], _usage([result])) * self._streams_usage + "data: [DONE]\n\n"
+        if self._streams_usage:
+            events.append(self._event([], _usage([result])))
+        return "".join(events) + "data: [DONE]\n\n"
 
     def failure(self, error: Json) -> str:
         return f"data: {json.dumps(error)}\n\n"
@@ -105,13 +102,15 @@ class Completions:
 
 
 def refusal_in(text: Completion) -> str | None:
-    return (text.reason or "").removeprefix("the model refused: ") if text.finish_reason == "refusal" else None
+    """A filtered reply has one too. Without it, some clients take the text that had passed for the answer."""
+    is_refused = text.finish_reason in ("refusal", "content_filter")
+    return (text.reason or "").removeprefix("the model refused: ") if is_refused else None
 
 
 def _besides_the_text(text: Completion, *, is_streamed: bool) -> Json:
     calls = [call | ({"index": at} if is_streamed else {}) for at, call in enumerate(text.tool_calls or ())]
     fields = {"tool_calls": calls, "refusal": refusal_in(text), "reasoning_content": text.reasoning}
-    has_no_content = not text.text and (calls or fields["refusal"])
+    has_no_content = not text.text and (calls or text.finish_reason == "refusal")
     return {name: value for name, value in fields.items() if value} | ({"content": None} if has_no_content else {})
 
 

@@ -28,9 +28,10 @@ _SHAPES: dict[str, Json] = {
     "instructions": {"type": "string"},
     "text": {"type": "object", "properties": {"format": {"type": "object"}}},
     "reasoning": {"type": "object"},
+    "include": {"type": "array"},
 }
 _VALIDATORS = {name: jsonschema_rs.Draft202012Validator(shape, mask="it") for name, shape in _SHAPES.items()}
-_IGNORED = ("include", "truncation", "max_tool_calls", "stream_options")
+_IGNORED = ("truncation", "max_tool_calls", "stream_options")
 _REMEDIES = {
     "tools": "use /v1/chat/completions for tools",
     "n": "use /v1/chat/completions for several texts",
@@ -57,6 +58,7 @@ def as_a_chat(body: Json) -> Json:
         "max_tokens": body.get("max_output_tokens"),
         "reasoning_effort": body.get("reasoning", {}).get("effort"),
         "verbosity": body.get("text", {}).get("verbosity"),
+        "logprobs": "message.output_text.logprobs" in body.get("include", ()) or None,
         "response_format": wanted
         and {"type": wanted.get("type")} | ({"json_schema": wanted} if "schema" in wanted else {}),
     }
@@ -101,19 +103,17 @@ class Responses:
             result.finish_reason, "max_output_tokens"
         )
         status, refusal, usage = "incomplete" if cause else "completed", refusal_in(result), result.usage
-        content = [_text_part(result.text), *[{"type": "refusal", "refusal": refusal}] * bool(refusal)]
+        content = [_text_part(result.text, result.logprobs)] if result.text or not refusal else []
+        if refusal:
+            content.append({"type": "refusal", "refusal": refusal})
         counts = {
             "input_tokens": usage.prompt_tokens,
             "output_tokens": usage.generated_tokens,
             "total_tokens": usage.prompt_tokens + usage.generated_tokens,
-            "input_tokens_details": {"cached_tokens": usage.cached_tokens},
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         }
-        item = (
-            self._item
-            | {"status": status, "content": content[-1:] if not result.text else content}
-            | our_fields(result)
-        )
+        item = self._item | {"status": status, "content": content} | our_fields(result)
         ending = {"status": status, "incomplete_details": cause and {"reason": cause}, "usage": asdict(usage) | counts}
         return self._head | {"output": [item]} | ending | verdict_of(results)
 
@@ -125,14 +125,21 @@ class Responses:
         )
 
     def end(self, result: Result) -> str:
-        whole = self.whole([result])
-        return (
-            self.more(result.text)
-            + self._event("response.output_text.done", self._place | {"text": result.text, "logprobs": []})
-            + self._event("response.content_part.done", self._place | {"part": _text_part(result.text)})
-            + self._event("response.output_item.done", {"output_index": 0, "item": whole["output"][0]})
-            + self._event(f"response.{whole['status']}", {"response": whole})
-        )
+        whole, text, logprobs = self.whole([result]), result.text, result.logprobs or []
+        events = [
+            self.more(text),
+            self._event("response.output_text.done", self._place | {"text": text, "logprobs": logprobs}),
+            self._event("response.content_part.done", self._place | {"part": _text_part(text, logprobs)}),
+        ]
+        if refusal := refusal_in(result):
+            place, part = self._place | {"content_index": 1}, {"type": "refusal", "refusal": refusal}
+            events += [
+                self._event("response.content_part.added", place | {"part": part | {"refusal": ""}}),
+                self._event("response.refusal.done", place | {"refusal": refusal}),
+                self._event("response.content_part.done", place | {"part": part}),
+            ]
+        events.append(self._event("response.output_item.done", {"output_index": 0, "item": whole["output"][0]}))
+        return "".join(events) + self._event(f"response.{whole['status']}", {"response": whole})
 
     def failure(self, error: Json) -> str:
         return self._event("error", error | {name: error["error"][name] for name in ("message", "code", "param")})
@@ -143,6 +150,7 @@ class Responses:
         begun = {"status": "in_progress"}
         return (
             self._event("response.created", {"response": self._head | begun | {"output": []}})
+            + self._event("response.in_progress", {"response": self._head | begun | {"output": []}})
             + self._event(
                 "response.output_item.added", {"output_index": 0, "item": self._item | begun | {"content": []}}
             )
@@ -153,5 +161,5 @@ class Responses:
         return f"event: {kind}\ndata: {json.dumps({'type': kind, 'sequence_number': next(self._numbers)} | fields)}\n\n"
 
 
-def _text_part(text: str) -> Json:
-    return {"type": "output_text", "text": text, "annotations": []}
+def _text_part(text: str, logprobs: list[Json] | None = None) -> Json:
+    return {"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs or []}

@@ -18,6 +18,25 @@ def calls_of(message: Message) -> str:
     return json.dumps(message["tool_calls"], ensure_ascii=False) if message.get("tool_calls") else ""
 
 
+def texts_in_a_call(call: Message) -> list[str]:
+    """Its name, and its arguments' keys and values without JSON's own marks. Broken JSON counts as it stands."""
+    function = call.get("function")
+    if not isinstance(function, Mapping):
+        return [json.dumps(call, ensure_ascii=False)]
+    written = str(function.get("arguments") or "")
+    try:  # As pairs, so that a key given twice hides nothing.
+        waiting = [json.loads(written, object_pairs_hook=list, parse_int=str, parse_float=str)]
+    except (ValueError, RecursionError):
+        waiting = [written]
+    texts = [str(function.get("name"))]
+    while waiting:
+        if isinstance(part := waiting.pop(), list | tuple):
+            waiting += reversed(part)
+        elif isinstance(part, str):
+            texts.append(part)
+    return texts
+
+
 def media_in(messages: Sequence[Message]) -> int:
     """How many parts are no text, such as images."""
     contents = (each["content"] for each in messages if isinstance(each.get("content"), list))

@@ -13,7 +13,7 @@ import sentencex  # type: ignore[import-untyped]
 from blackbox_mcts.text.scanner import Scanner, Span
 
 _CONTEXT = 40  # Characters that are read before a mark.
-_ANOTHER_SENTENCE = " Zoe goes on here"  # Long enough to decide every mark before it, and with none of its own.
+ANOTHER_SENTENCE = " Zoe goes on here"  # Long enough to decide every mark before it, and with none of its own.
 _LONGEST_LIST_ITEM = 200  # Characters, where a list is written within one line.
 
 _MARK = regex.compile(
@@ -55,7 +55,7 @@ class SentenceLimit:
 
     def would_end(self, text: str) -> bool:
         """Whether `text` reaches the limit, if another sentence follows it."""
-        return self.end_in(text + _ANOTHER_SENTENCE) is not None
+        return self.end_in(text + ANOTHER_SENTENCE) is not None
 
     def _scan(self, text: str, start: int) -> Iterator[Span]:
         return ((end, end) for end in sentence_ends(text, max(start, len(self._context))))
@@ -67,7 +67,7 @@ def sentence_ends(text: str, start: int = 0) -> Iterator[int]:
 
 def ends_if_nothing_follows(text: str, start: int = 0) -> Iterator[int]:
     """With the mark at the very end of `text`, unless it closes an abbreviation."""
-    return sentence_ends(text + _ANOTHER_SENTENCE, start)
+    return sentence_ends(text + ANOTHER_SENTENCE, start)
 
 
 def whole_sentences(text: str) -> str:

@@ -4,7 +4,7 @@ import heapq
 import re
 from collections.abc import Iterator
 
-from blackbox_mcts.text.sentences import sentence_ends
+from blackbox_mcts.text.sentences import ANOTHER_SENTENCE, sentence_ends
 from blackbox_mcts.text.units import has_words
 
 _LINE_END = re.compile(r"[^\s:*]\**[ \t\r]*\n")  # A line that ends in a colon belongs to what it introduces.
@@ -27,7 +27,8 @@ def all_steps(text: str, step: str, start: int = 0) -> list[tuple[int, int]]:
 
 def up_to_a_step(text: str, step: str) -> str:
     """`text` without its unfinished step. A final full stop counts as an end."""
-    return text[: max((end for _, end in whole_steps(text + " A" * (step == "sentence"), step)), default=0)]
+    followed = text + ANOTHER_SENTENCE if step == "sentence" else text
+    return text[: max((end for _, end in whole_steps(followed, step)), default=0)]
 
 
 def _ends(text: str, step: str, start: int) -> Iterator[int]:

@@ -14,7 +14,7 @@ from blackbox_adapters.local.classifier import entailment_outputs, softmax
 from blackbox_mcts import Candidate, InputError, Scorer
 from blackbox_mcts.constraints.asked_after import PerSentence
 from blackbox_mcts.errors import require_between
-from blackbox_mcts.job import MAX_PROMPT_CHARACTERS
+from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.text.steps import all_steps
 from blackbox_mcts.text.words import UNSPACED
@@ -67,7 +67,7 @@ class Grounded(PerSentence):
 
     @property
     def name(self) -> str:
-        return self.of_a_sentence.name
+        return self.scorer.name
 
 
 def _checked(source: object) -> Source:

@@ -7,14 +7,14 @@ from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.stored_settings import with_defaults
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.cli import assembly, columns
-from blackbox_mcts.cli.settings import digest_of, files_in, storable
+from blackbox_mcts.cli.settings import digest_of, files_in, inline_rules_in, storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.generation import Options
 
 # Besides the options of `generate`, the columns of constraints and the provider's identity, these change a row's text.
 _SETTINGS = """column template label_column chat system top_k dtype reads label classifier zero_shot zero_shot_model
 zero_shot_template topic topic_model min_words max_words regex keywords ban forbid choices per_sentence grounded
-grounded_model judge_question judge_url judge_model reranker reranker_model on_fail"""
+grounded_model judge_question judge_url judge_model reranker reranker_model on_fail private private_kinds"""
 
 
 def build_worker(flags: Namespace, defaults: Record) -> Worker:
@@ -36,5 +36,6 @@ def settings_in(flags: Namespace) -> Record:
     """A file counts by what it holds."""
     settings = {name: getattr(flags, name) for name in (*_SETTINGS.split(), *columns.OF_CONSTRAINTS)}
     settings |= {name: list(map(digest_of, paths)) for name, paths in files_in(flags).items()}
+    settings["inline_rules"] = inline_rules_in(flags)
     settings["scorer_name"] = [spec.rpartition(":")[2] for spec in flags.scorer]
     return storable(settings)

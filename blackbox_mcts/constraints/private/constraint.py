@@ -23,10 +23,11 @@ MAX_SECRET_CHARACTERS = 10_000
 _CONTEXT = 60  # Characters before a number, whose words may say what it is.
 _WORD = r"[\p{Latin}\d_.%+@:/=-]"
 _NUMBER = r"[+(]*+ ?\d(?:[\d().+-]| (?! ))*+(?:x\d*|[,:/])?|[+(]+ ?"
+_PRIVATE_KEY = r"-----BEGIN (?:[A-Z ]*+-{0,4}|[A-Z ]*PRIVATE KEY-----(?:(?!-----END [A-Z ]*-----)(?s:.))*+)"
 # For each kind, the end of a text that more text could make one of it, or part of one.
 _UNFINISHED = {
     "email": f"{_WORD}++",
-    "key": rf"{_WORD}++|-----(?:BEGIN (?:[A-Z ]*+-{{0,4}}|[A-Z ]*PRIVATE KEY-----(?:(?!-----END [A-Z ]*-----)(?s:.))*+))",
+    "key": f"{_WORD}++|{_PRIVATE_KEY}",
     "iban": r"(?i:[a-z]{1,2}\d?|[a-z]{2}\d\d(?: ?[a-z\d]{4}){0,7} ?[a-z\d]{0,4})",
     "card": _NUMBER,
     "ssn": _NUMBER,
@@ -96,8 +97,10 @@ class Private(Constraint):
         end = len(text) if finished else self._start_of_what_may_grow(text, start)
         matches = []
         if _MAY_HOLD_ONE.search(text, start, end):
-            searched = text[: end + 1]  # With the character that ended it.
-            matches = [(span, kind) for kind in self.kinds for span in FINDERS[kind](searched, start) if span[0] < end]
+            matches = [(span, kind) for kind in self.kinds for span in FINDERS[kind](text, start) if span[0] < end]
+            # A match whose last group may begin something else has to wait with it.
+            end = min((first for (first, last), _ in matches if last > end), default=end)
+            matches = [match for match in matches if match[0][0] < end]
         sighting = self._secrets.find(text, start, finished=finished)
         if sighting.span:
             matches.append((sighting.span, "secret"))

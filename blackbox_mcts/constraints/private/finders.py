@@ -1,4 +1,4 @@
-"""Finds each kind of personal data in a plain text. A number needs its checksum, its usual form, or a word before it."""
+"""Finds each kind of personal data in plain text. A number needs its checksum, its usual form, or a word before it."""
 
 import contextlib
 import ipaddress
@@ -18,13 +18,14 @@ _GROUPS = regex.compile(rf"{_EDGE}(?<!\d[.,])(\d++)(?:[ -](\d++))*+")
 _IBAN = regex.compile(rf"(?i){_EDGE}[a-z]{{2}}\d\d(?: ?[a-z\d]{{4}}){{2,7}}(?: ?[a-z\d]{{1,3}})?(?![a-z\d])")
 _SSN = regex.compile(rf"{_EDGE}(?<!\d[-.])\d{{3}}([-. ]?)\d\d\1\d{{4}}(?![-.]?\d|\p{{Latin}})")
 _IPV4 = regex.compile(rf"{_EDGE}(?<!\d\.)\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\.?\d|\p{{Latin}})")
-_IPV6 = regex.compile(r"(?i)(?<![\w:])(?:[\da-f]{0,4}:){2,7}(?:[\da-f]{1,4})?(?![\w:])")
+_IPV6 = regex.compile(r"(?i)(?<![\w:])(?:[\da-f]{0,4}:){2,7}(?:[\da-f]{1,4}|(?<=::))(?!\w|:[\w:])")
 _PHONE = regex.compile(
-    rf"{_EDGE}(?<![#$€£]|[#$€£] |[\p{{Latin}}\d][-/]|\d[.,])(?:\+ ?)?(?:\(\+?\d{{1,4}}\) ?)?\d++"
+    rf"{_EDGE}(?<![#$€£]|[#$€£] |[\p{{Latin}}\d]-|\d[.,/])(?:\+ ?)?(?:\(\+?\d{{1,4}}\) ?)?\d++"
     r"(?:(?:[ .-]| ?\(\d{1,4}\) ?)\d++)*+(?P<extension>x\d{1,5})?(?![\p{Latin}%]|[,:/]\d)"
 )
 _KEY = regex.compile(
-    rf"{_EDGE}(?:(?:sk|pk|rk|gsk|xai|glpat|hf|npm|pypi|gh[pousr]|github_pat|xox[abprs])[-_](?=[\w-]*(?:\d|[A-Z]))[\w-]{{12,}}"
+    rf"{_EDGE}(?:(?:sk|pk|rk|gsk|xai|glpat|hf|npm|pypi|gh[pousr]|github_pat|xox[abprs])[-_]"
+    r"(?=[\w-]*(?:\d|[A-Z]))[\w-]{12,}"
     r"|A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
     regex.ASCII,
@@ -34,15 +35,16 @@ _OPAQUE = regex.compile(r"(?a)(?<![\w/+-])(?=[\w/+-]*\d)(?=[\w/+-]*[a-zA-Z])[\w/
 _CARD_NUMBER = regex.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:35|6\d)\d{14,17}|(?:1800|2131)\d{11}"
 )
-_NORTH_AMERICAN = regex.compile(r"(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}")
+_NORTH_AMERICAN = regex.compile(r"(?<!\d)(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}(?!\d)")
 _NO_PHONE = regex.compile(
-    r"\d{4}([-.])\d\d?\1\d\d?(?: \d\d?)?|\d\d?([-.])\d\d?\2\d{4}|\d+\.\d+|(?:1\d|20)\d\d-(?:1\d|20)\d\d"  # Dates, decimals.
+    r"\d{4}([-.])\d\d?\1\d\d?(?: \d\d?)?|\d\d?([-.])\d\d?\2\d{4}"  # Dates.
+    r"|\d+\.\d+|(?:1\d|20)\d\d-(?:1\d|20)\d\d"  # Decimals, and spans of years.
 )
 _REGIONS = ("GB", "DE", "FR", "IT", "NL", "BE", "CH", "AT", "SE", "AU", "IN", "JP")  # Whose numbers start with a 0.
 
-# The nearest of these words before a number says what it is.
+# The nearest of these words before a number says what it is. A label of ours is none of them.
 _CUE = regex.compile(
-    r"(?ir)\b(?:(?P<phone>\w*phone|call\w*|tel|mobile|cell|fax|dial|text|sms|whatsapp|reach|answering|messages?)"
+    r"(?ir)(?<!\[)\b(?:(?P<phone>\w*phone|call\w*|tel|mobile|cell|fax|dial|text|sms|whatsapp|reach|answering|messages?)"
     r"|(?P<card>cards?|cc|visa|mastercard|maestro|amex)|(?P<ssn>ssn|social security)"
     r"|(?P<key>(?:api[_ -]?)?key|token|secret|bearer)"
     r"|(?P<other>orders?|invoice|tracking|parcel|ticket|reference|ref|serial|isbn|sku|booking|case|version|release"
@@ -111,8 +113,17 @@ def phone_numbers(text: str, start: int) -> Iterator[Span]:
         end = found.start("extension") if found["extension"] else found.end()
         if _is_a_phone_number(text[begin:end], cue):
             yield found.span()
-        elif " " in found[0] and cue != "other":  # It may run on into a number of another kind.
-            yield from (inner.span() for inner in _NORTH_AMERICAN.finditer(text, begin, end) if "-" in inner[0])
+        elif " " in found[0] and cue != "other":
+            yield from _among_other_numbers(text, begin, end)
+
+
+def _among_other_numbers(text: str, begin: int, end: int) -> Iterator[Span]:
+    if text[begin] == "+":
+        ends = (at for at in range(min(end, begin + 25) - 1, begin, -1) if text[at] == " ")
+        yield from ((begin, at) for at in ends if _holds(phonenumbers.is_valid_number, text[begin:at], None))
+    for found in _NORTH_AMERICAN.finditer(text, begin, end):
+        if not regex.fullmatch(r"[\d ]+", found[0]):
+            yield found.span()
 
 
 def _is_a_phone_number(number: str, cue: str | None) -> bool:
@@ -122,7 +133,7 @@ def _is_a_phone_number(number: str, cue: str | None) -> bool:
         return True
     if "+" in number:
         return _holds(phonenumbers.is_possible_number, number, None)
-    if cue is not None and cue != "key":
+    if cue == "other":
         return False
     if _NORTH_AMERICAN.fullmatch(number):
         return not regex.fullmatch(r"[\d ]+", number) or _holds(phonenumbers.is_valid_number, number, "US")

@@ -2,10 +2,10 @@
 
 import hashlib
 
+from blackbox_mcts.search.edits.meaning import is_copied_from
+from blackbox_mcts.search.edits.redact import guarding
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Note, Prefix
-from blackbox_mcts.search.repair.meaning import is_copied_from
-from blackbox_mcts.search.repair.redact import guarding
 from blackbox_mcts.text.facts import has_a_name, looks_like_a_secret
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.violation import Ask, Shorten

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from blackbox_mcts.provider import TopTokens, by_likelihood
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.text.sentences import sentence_ends
+from blackbox_mcts.text.sentences import ends_if_nothing_follows
 from blackbox_mcts.text.words import is_inside_a_word
 from blackbox_mcts.violation import Missing, Place
 
@@ -36,7 +36,7 @@ class Points:
 
     def __init__(self, draft: Prefix) -> None:
         self._draft, self._text = draft, draft.text
-        self._sentence_ends = set(sentence_ends(self._text + " A"))
+        self._sentence_ends = set(ends_if_nothing_follows(self._text))
 
     def openers(self, part: Missing, token: Prefix) -> Iterator[Opener]:
         assert token.parent

@@ -6,9 +6,9 @@ import math
 
 from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.search.checks import Checks
+from blackbox_mcts.search.edits.choice import end_of_the_word
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repair.choice import end_of_the_word
 from blackbox_mcts.text.words import fold
 
 _COST_OF_A_TOKEN = 0.02  # In nats, for each token between a fork and the span: a far one seldom changes it.

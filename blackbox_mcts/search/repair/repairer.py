@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import assert_never
 
 from blackbox_mcts.search.checks import Checks
+from blackbox_mcts.search.edits import value
 from blackbox_mcts.search.fault import REAL_PROBABILITY, Fault
 from blackbox_mcts.search.model import Model, Style
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repair import value
 from blackbox_mcts.search.repair.ask import Asker
 from blackbox_mcts.search.repair.insert import Inserter
 from blackbox_mcts.search.repair.redraft import Forks

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from blackbox_mcts.constraint import Constraint
 from blackbox_mcts.scorer import Candidate, violation_from
+from blackbox_mcts.search.edits.edit import edited
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Prefix, Secret
-from blackbox_mcts.search.repair.edit import edited
 from blackbox_mcts.text.facts import has_a_digit, looks_like_a_secret
 from blackbox_mcts.text.secrets import SHORTEST, Secrets, squeezed
 from blackbox_mcts.violation import Redact, Reword, Violation

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.scorer import violation_from
 from blackbox_mcts.search.builder import PrefixBuilder
+from blackbox_mcts.search.edits.edit import edited
+from blackbox_mcts.search.edits.meaning import is_copied_from
 from blackbox_mcts.search.fault import REAL_PROBABILITY, Fault
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repair.edit import edited
-from blackbox_mcts.search.repair.meaning import is_copied_from
 from blackbox_mcts.text.facts import has_a_digit
 from blackbox_mcts.violation import Replace
 

@@ -7,9 +7,9 @@ import regex
 
 from blackbox_mcts.constraint import Constraint, repair_under
 from blackbox_mcts.scorer import Candidate, step_of, violation_from
+from blackbox_mcts.search.edits.meaning import is_copied_from, is_meant
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repair.meaning import is_copied_from, is_meant
 from blackbox_mcts.text.facts import looks_like_a_secret
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.violation import Block, Insert, Redact, Redraft, Repair, Replace, Rewind, Reword, Violation
