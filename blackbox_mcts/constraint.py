@@ -93,6 +93,10 @@ class Constraint(Scorer):
         """What a text that meets it stands for."""
         return None
 
+    def value_so_far(self, candidate: Candidate, /) -> Any:
+        """What an unfinished text holds of it, to show while the rest comes."""
+        return None
+
     def confidence(self, candidate: Candidate, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
         """How sure the model was of each part of the value."""
         return None

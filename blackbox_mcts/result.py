@@ -126,6 +126,7 @@ class Result(Completion):
 class Progress:
     committed: str  # The final text starts with this. It may stay empty until the end.
     best: Result  # What you would get by stopping now.
+    value: Any = field(default=None, hash=False)  # The object so far, as plain data. It may be taken back.
 
     @property
     def usage(self) -> Usage:

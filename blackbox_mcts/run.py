@@ -5,13 +5,14 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from blackbox_mcts.billing.billed import abilities_of, billed
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.billing.meter import Account, Meter
 from blackbox_mcts.constraint import Constraint, as_constraint
 from blackbox_mcts.constraints.conflicts import require_compatible, require_room
-from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, describe
+from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, blaming, describe
 from blackbox_mcts.job import Job, checked_prompt, checked_provider
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.mcts.method import MCTS
@@ -262,6 +263,7 @@ class Run:
             temperature=options.style.temperature,
             top_k=query.top_k,
             continues=self._model.abilities.continues,
+            samples=self._model.abilities.samples,
             has_soft_scorers=bool(self._soft_scorers),
             step=min(steps, key=lambda step: step == "reply", default=None),
             has_format=bool(builder.formats),
@@ -355,7 +357,13 @@ class Run:
         if self._on_text and self._best.streams and not self._soft_scorers:
             self._on_text(self._released)
         if self._on_progress:
-            self._on_progress(Progress(committed=self._released, best=self._report()))
+            self._on_progress(Progress(committed=self._released, best=self._report(), value=self._value_so_far()))
+
+    def _value_so_far(self) -> Any:
+        if (format := self._checks.typed_format) is None:
+            return None
+        with blaming(format):
+            return format.value_so_far(self._checks.builder.candidate(self._best.lead.prefix))
 
     def _report(self) -> Result:
         ratings = self._chosen or [self._best.lead]

@@ -20,7 +20,18 @@ def test_a_file_gives_what_its_flags_would(config, tmp_path):
         'choices = ["yes", "no"]\nban-file = "list.txt"\navoid-repeats = false\nextra-body = {top_k = 3}\n',
         "utf-8-sig",
     )
-    flags = ["Hi", "--max-tokens=9", "--temperature=0", "--ban=a", "--ban=b", "--forbid=x+", "--chat", "-n", "2", "--choices=yes,no"]
+    flags = [
+        "Hi",
+        "--max-tokens=9",
+        "--temperature=0",
+        "--ban=a",
+        "--ban=b",
+        "--forbid=x+",
+        "--chat",
+        "-n",
+        "2",
+        "--choices=yes,no",
+    ]
     flags += [f"--ban-file={tmp_path / 'list.txt'}", "--no-avoid-repeats", '--extra-body={"top_k": 3}']
     assert vars(parse_flags(["generate", file])) | {"config": None} == vars(parse_flags(["generate", *flags]))
 

@@ -47,9 +47,12 @@ def rewinding_ban(model):
 
 @pytest.fixture(scope="module")
 def guard(model):
-    with FakeServer(routes={"/predict": classify}) as classifier:
-        with serving(*model.flags, "--classifier", classifier.url, "--label=clean", "--effort=low") as url:
-            yield url
+    flags = "--label=clean", "--effort=low"
+    with (
+        FakeServer(routes={"/predict": classify}) as tei,
+        serving(*model.flags, "--classifier", tei.url, *flags) as url,
+    ):
+        yield url
 
 
 @BOTH

@@ -337,7 +337,7 @@ def test_a_model_that_offers_no_json_gets_it_listed_as_ours():
         ({"$ref": "#/$defs/gone"}, "gone"),
         ([1], "broken"),
         ({"const": math.nan}, "broken"),
-        (int, "dataclass"),
+        (type("Plain", (), {}), "Plain has no JSON schema"),
     ],
 )
 def test_a_broken_schema_names_the_place(schema, words):

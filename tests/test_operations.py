@@ -172,11 +172,11 @@ def test_the_upstreams_rate_limit_and_overflow_keep_their_meaning():
         "busy": lambda: failure(429, "slow down", {"retry-after-ms": "1"}),
         "long": lambda: failure(400, "too long", code="context_length_exceeded"),
     }
-    with FakeChat("Hi.", before=lambda body: refusals.get(body["messages"][-1]["content"], lambda: None)()) as model:
-        with serving("--url", f"{model.url}/v1/chat/completions") as url:
-            busy, long = ask(url, "busy"), ask(url, "long")
-            habits = {"modalities": ["text"], "prompt_cache_options": {"ttl": "30m"}, "top_p": 0}
-            assert ask(url, "Hi", **habits).text == "Hi."
+    model = FakeChat("Hi.", before=lambda body: refusals.get(body["messages"][-1]["content"], lambda: None)())
+    with model, serving("--url", f"{model.url}/v1/chat/completions") as url:
+        busy, long = ask(url, "busy"), ask(url, "long")
+        habits = {"modalities": ["text"], "prompt_cache_options": {"ttl": "30m"}, "top_p": 0}
+        assert ask(url, "Hi", **habits).text == "Hi."
     assert (busy.status, "Retry-After" in busy.headers, "x-should-retry" in busy.headers) == (429, True, False)
     assert (long.status, long.events[0]["error"]["code"]) == (400, "context_length_exceeded")
 

@@ -10,7 +10,7 @@ from blackbox_mcts.search.context import SearchContext
 from blackbox_mcts.search.fault import REAL_PROBABILITY
 from blackbox_mcts.search.prefix import Odds, Prefix
 from blackbox_mcts.text.facts import unlisted_id
-from blackbox_mcts.text.labels import Labels
+from blackbox_mcts.text.labels import Labels, Mention, answer_among, is_denied_at
 from blackbox_mcts.text.opening import is_thinking
 from blackbox_mcts.text.words import is_inside_a_word
 
@@ -18,6 +18,7 @@ _DECORATION = " \n*_`\"'“‘([#"  # What a chat model puts before a label.
 _AN_ANSWER = 0.5  # With less on labels, it is introducing its answer. The labels listed there are a poor guide.
 _ARTICLES = (" a", " an", " the")  # Beside a token for the whole of `anger`, ` a` is the start of something else.
 _LONGEST_INTRODUCTION = 48  # Tokens.
+_LEAD_TO_THE_ANSWER = "\n\nSo the answer is:"
 _FURTHER_REQUESTS = 8
 _MINOR = 0.1  # Of the labels' probability. A mere quotation mark with less would share itself out much as the rest.
 _SPELLINGS = 4  # Of a label's first token, each of which may lie just below a top list.
@@ -52,6 +53,12 @@ class _Weights:
     starts: list[_Start] = field(default_factory=list)
     texts: dict[str, tuple[float, Prefix]] = field(default_factory=dict)
 
+    @property
+    def on_labels(self) -> float:
+        """With the starts that have two letters or more."""
+        begun = (start for start in self.starts if start.prefix.text[self.origin :].strip(_DECORATION)[1:])
+        return sum(self.known.values()) + sum(start.probability for start in begun)
+
     def share(self, label: str, *, at_most: bool = False) -> float:
         """A start that only one label has counts for that label."""
         theirs = (other for other in self.starts if label in other.labels and (at_most or len(other.labels) == 1))
@@ -70,14 +77,19 @@ class _Chooser:
         self._context, self._all = context, context.setup.labels
         self._labels = Labels(self._all)
         self._has_lists = self._has_named_one = False
-        self._reply = ""  # The greedy one, as far as it was read.
+        self._reply = context.root  # The greedy one, as far as it was read, and without its end.
 
     async def texts(self) -> list[Prefix]:
         written = {label: text for label in self._all if (text := self._written(label))}
         if not written:
             return []
         weights = await self._first_weights(self._context.root)
-        if not self._has_named_one and unlisted_id(self._reply, self._all):
+        if weights is None and (lead := self._lead_to_the_answer()):
+            weights = await self._first_weights(lead)
+        if weights is None:
+            cause = f"the model gave none of the labels as its answer: {self._reply.text[:200]!r}"
+            return [self._context.root.but(finish="dead_end", cause=cause)]
+        if not self._has_named_one and unlisted_id(self._reply.text, self._all):
             return []  # The labels' shares would only say which id is most like the model's.
         await self._settle(weights, list(written))
         shares = {label: weights.share(label) for label in written}
@@ -120,26 +132,44 @@ class _Chooser:
     def _extend(self, prefix: Prefix, step: Step) -> Prefix | None:
         return self._context.extend(prefix, step, checked=False)
 
-    async def _first_weights(self, root: Prefix) -> _Weights:
-        """Where the greedy reply first names a label or most of the model does or, failing that, where most did."""
-        places, prefix = list[tuple[float, _Weights]](), root
+    def _lead_to_the_answer(self) -> Prefix | None:
+        step = Step(Token(_LEAD_TO_THE_ANSWER.encode()))
+        lead = self._extend(self._reply, step) if self._context.setup.continues else None
+        return lead if lead and not lead.finish else None
+
+    async def _first_weights(self, root: Prefix) -> _Weights | None:
+        """Where the greedy reply gives a label as its answer or, if it names none, where most of the model did.
+
+        None if it names labels, and gives none of them as its answer.
+        """
+        places, mentions, prefix = list[tuple[float, _Weights]](), dict[Mention, _Weights](), root
         async with contextlib.aclosing(self._greedy(root)) as steps:
-            while not prefix.finish and prefix.length <= _LONGEST_INTRODUCTION:
+            while not prefix.finish and prefix.length - root.length <= _LONGEST_INTRODUCTION:
                 weights, before = _Weights(prefix.characters), prefix
                 prefix = await self._follow(weights, _Start(prefix, 1.0, list(self._all)), steps)
-                found = sum(weights.known.values()) + sum(
-                    other.probability
-                    for other in weights.starts
-                    if other.prefix.text[weights.origin :].strip(_DECORATION)[1:]
-                )
-                self._reply = prefix.text
-                self._has_named_one = bool(self._labels.naming(prefix.text[weights.origin :].lstrip(_DECORATION)).label)
-                if found >= _AN_ANSWER or self._has_named_one:
-                    return weights
-                places.append((found, weights))
+                self._reply = (prefix.parent or root) if prefix.token.eos else prefix.but(finish=None)
+                if mention := self._mention_at(prefix.text, weights.origin):
+                    mentions[mention], self._has_named_one = weights, True
+                    if len(mention.label) > 1 and not weights.origin and not self._context.setup.samples:
+                        return weights  # A word that opens the reply is not worth a request for what follows it.
+                elif not mentions and not is_denied_at(prefix.text, weights.origin):
+                    places.append((weights.on_labels, weights))
+                    if weights.on_labels >= _AN_ANSWER:
+                        return weights
+                if plain := next((named for named in mentions if named.is_plainly_the_answer(prefix.text)), None):
+                    return mentions[plain]
                 if prefix is before:
                     break
-        return max(places, key=lambda pair: pair[0])[1]
+        if mentions:
+            answer = answer_among(list(mentions), prefix.text)
+            return mentions[answer] if answer else None
+        is_asked_again = root is not self._context.root
+        return max(places, key=lambda pair: pair[0])[1] if places and not is_asked_again else None
+
+    def _mention_at(self, reply: str, origin: int) -> Mention | None:
+        start = len(reply) - len(reply[origin:].lstrip(_DECORATION))
+        label, size = self._labels.naming(reply[start:]).label, self._labels.end_in(reply[start:])
+        return Mention(label, start, start + size) if label and size and not is_inside_a_word(reply, start) else None
 
     async def _follow(self, weights: _Weights, start: _Start, steps: AsyncGenerator[Step, None]) -> Prefix:
         """Share out the probability of `start` along the greedy reply, for as long as that is spelling a label."""

@@ -20,6 +20,7 @@ class Setup:
     temperature: float
     top_k: int
     continues: bool  # False where the endpoint only gives whole replies.
+    samples: bool  # False where each token is a request of its own.
     has_soft_scorers: bool
     step: str | None  # After which a slow soft scorer wants to be asked. None if all are cheap.
     has_format: bool

@@ -16,10 +16,11 @@ COMMON = frozenset(
 )
 
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-NUMBERS = frozenset(DIGITS) | frozenset(
-    """ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty
-    seventy eighty ninety hundred thousand million billion""".split()  # noqa: SIM905
-)
+_TEENS = ("ten", "eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen")
+_TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
+NUMBERS = {word: value for value, word in enumerate((*DIGITS, *_TEENS))}
+NUMBERS |= {word: 10 * tens for tens, word in enumerate(_TENS, 2)}
+NUMBERS |= {"hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
 
 ASKS_FOR_A_FACT = re.compile(
     r"\b(?:what|which|who|whom|whose|where|when|how (?:many|much|old|long))\b[^.?!\n]{0,300}(?<! like)\?"
@@ -37,3 +38,17 @@ RULES_OUT_WORDS = re.compile(
     r"(?:\b(?:not|never|without|avoid|exclude|no)\b|n't\b).*\b(?:us(?:e|ing)|(?:key)?words?|phrases?|terms?)\b",
     re.IGNORECASE,
 )
+
+# These are searched for in the clause before a label, and in the text after it.
+GIVES_AN_ANSWER = re.compile(
+    r"\b(?:answer|pick|choose|select|choice|verdict|label|category|classification)\b"
+    r"(?: (?:is|was|would be|option))*\W*$",
+    re.IGNORECASE,
+)
+DENIES_WHAT_FOLLOWS = re.compile(
+    r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of)|n['’]t)\b", re.IGNORECASE
+)
+DENIES_WHAT_CAME = re.compile(r"\W{0,3} (?:(?:is|was) (?:not|wrong|incorrect|false)\b|isn['’]t|can(?:not|['’]t))")
+NEW_CLAUSE = re.compile(r"[.,;:!?\n]|\b(?:but|so|because|therefore)\b", re.IGNORECASE)
+# "A quick check", "I think" and "I'd" begin with no label.
+ARTICLE_OR_PRONOUN = re.compile(r"[aAiI](?:['’]\w| (?!is\b|because\b|since\b|and\b|or\b)[a-z])")

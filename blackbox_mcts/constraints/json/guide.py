@@ -8,7 +8,7 @@ from typing import Any
 import regex
 
 from blackbox_mcts.constraints.json.outline import Outline, Schema, has_type
-from blackbox_mcts.constraints.json.quoting import QUOTED, is_quoted
+from blackbox_mcts.constraints.json.quoting import QUOTED, is_quoted, may_become_quoted
 from blackbox_mcts.constraints.pattern import Regex
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.errors import InputError
@@ -56,6 +56,15 @@ class Guide:
         elif reading.expect is Expect.VALUE and self._rest and not allows(self._path, self._takes_value):
             return Violation(self._start, reason=f"{place_of(self._path)} cannot start with {self._rest[:40]}")
         return None
+
+    def misquote(self) -> Violation | None:
+        """The one early fault that holds whatever a user's validator cleans."""
+        if self._reading.expect is not Expect.VALUE or may_become_quoted(self._so_far, self._source):
+            return None
+        schemas = self._outline.schemas_at(self._path)
+        is_bound = any(schema.get(QUOTED) for schema in schemas)
+        is_bound = is_bound and not self._outline.allows(self._path, lambda schema: not schema.get(QUOTED))
+        return Violation(self._start, reason=f"{self._so_far[:60]!r} is not in the source") if is_bound else None
 
     def suggestions(self) -> Iterator[str]:
         """Not all are legal. A null goes first, since it claims nothing."""
@@ -110,7 +119,7 @@ class Guide:
             return any(isinstance(value, str) and value.startswith(so_far) for value in listed)
         if len(so_far) > schema.get("maxLength", len(so_far)):
             return False
-        if schema.get(QUOTED) is True and so_far.strip() and not is_quoted(so_far, self._source):
+        if schema.get(QUOTED) is True and not may_become_quoted(so_far, self._source):
             return False
         is_plain = so_far.isascii() and so_far.isprintable()  # Dialects differ on the rest.
         return not is_plain or all(shape.may_start_with(so_far) for shape in _shapes(schema))

@@ -11,6 +11,7 @@ from blackbox_mcts.constraints.json.quoting import QUOTED
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _LIMITS = ("pattern", "minLength", "maxLength", "multipleOf", *_BOUNDS)
+_WITH_A_ZONE = ("date-time", "time")  # A grammar would add a time zone that nobody gave.
 _OF_SUBSCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf")
 _OF_NAMED_SUBSCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
@@ -27,6 +28,8 @@ def form_of(schema: Any) -> Any:
         if isinstance(form.get(keyword), dict):
             form[keyword] = {name: form_of(inner) for name, inner in form[keyword].items()}
     limits = {keyword: form.pop(keyword) for keyword in _LIMITS if keyword in form}
+    if form.get("format") in _WITH_A_ZONE:
+        limits["format"] = form.pop("format")
     options = form.get("enum", ())
     if len(options) > 1 and all(type(option) in _TYPES for option in options):
         limits["one of"] = form.pop("enum")

@@ -32,7 +32,7 @@ class Outline:
         self._targets: dict[tuple[int, str], Any] = {}  # By the id of the subschema that refers.
         self._steps: dict[int, int] = {}
         resource = self._specification.create_resource(schema)
-        found = list(self._subschemas(schema, referencing.Registry().resolver_with_root(resource), set()))
+        self.parts = found = list(self._subschemas(schema, referencing.Registry().resolver_with_root(resource), set()))
         if any(self._steps_of(each) > MAX_STEPS for each in found):
             raise InputError(
                 f"the schema takes too long to check: one value would meet more than {MAX_STEPS:,} of its parts; "

@@ -1,6 +1,7 @@
 """A JSON schema as a hard constraint."""
 
 import bisect
+import copy
 import functools
 import json
 import math
@@ -11,9 +12,10 @@ from dataclasses import replace
 from typing import Any
 
 from blackbox_mcts.constraint import Constraint, Format, TokenSpan
-from blackbox_mcts.constraints.json.classes import as_class
+from blackbox_mcts.constraints.json.classes import as_a_type
 from blackbox_mcts.constraints.json.guide import Guide
 from blackbox_mcts.constraints.json.hint import form_of
+from blackbox_mcts.constraints.json.quoting import QUOTED, first_unquoted, require_quotable
 from blackbox_mcts.constraints.json.validation import Validation
 from blackbox_mcts.constraints.json.values import as_a_wrong_value
 from blackbox_mcts.errors import InputError
@@ -34,18 +36,23 @@ class JsonSchema(Constraint):
     """The answer must be JSON that `schema` accepts. `Result.value` then holds it, parsed.
 
     Args:
-        schema: A JSON schema, a Pydantic model or a dataclass.
-        source: Where strings marked `"x-quoted": true` must occur. By default, the prompt.
+        schema: A JSON schema, a dataclass, or any type that Pydantic takes, such as a model or a list of them.
+        source: Where values marked `"x-quoted": true` must occur. By default, the prompt.
+        context: For Pydantic's validators.
     """
 
     format = Format(has_a_value=True, temperature=0.0)  # There is a right answer, and sampling only strays from it.
 
-    def __init__(self, schema: Mapping[str, Any] | bool | type, *, source: str | None = None) -> None:
+    def __init__(self, schema: Any, *, source: str | None = None, context: Any = None) -> None:
         if not isinstance(source, str | None):
             raise InputError(f"source is a {type(source).__name__}; pass a text.")
         if len(source or "") > MAX_PROMPT_CHARACTERS:
             raise InputError(f"the source has more than {MAX_PROMPT_CHARACTERS:,} characters; shorten it.")
-        self._class = as_class(schema) if isinstance(schema, type) else None
+        is_a_type = not isinstance(schema, Mapping | bool | str | list | int | float | None)
+        if context is not None and not is_a_type:
+            raise InputError("a context is for Pydantic's validators; pass a type, or leave it out.")
+        self._class = as_a_type(schema, context) if is_a_type else None
+        self._is_strict = not (self._class and self._class.decides_alone)
         self._source = source
         try:
             self._written = json.dumps(self._class.schema if self._class else schema, allow_nan=False, default=dict)
@@ -57,6 +64,8 @@ class JsonSchema(Constraint):
             raise
         except (TypeError, ValueError, AttributeError, RecursionError) as error:
             raise InputError(f"the schema is broken ({str(error).splitlines()[0][:200]}); fix it.") from None
+        require_quotable(self._validation.outline.parts)
+        self._has_quotes = any(part.get(QUOTED) for part in self._validation.outline.parts)
         self._readings: OrderedDict[str, Reading] = OrderedDict()
         self._lock = threading.Lock()
         self._validated = functools.lru_cache(_REMEMBERED_TEXTS)(self._validate)
@@ -81,8 +90,10 @@ class JsonSchema(Constraint):
         if candidate.finished and reading.frame is None:  # Only then does a number end where the text does.
             reading = read(text, reading, finished=True)
         found = [Violation(reading.error[0], reason=reading.error[1])] if reading.error else []
-        if not reading.error:  # It goes first, since it also stops a schema that would take too long.
-            found += filter(None, [Guide(self._validation.outline, text, reading, source).violation()])
+        if not reading.error and (self._is_strict or self._has_quotes):
+            # It goes first, since it also stops a schema that would take too long.
+            guide = Guide(self._validation.outline, text, reading, source)
+            found += filter(None, [guide.violation() if self._is_strict else guide.misquote()])
         if part := reading.whole or reading.frame:
             found += filter(None, [self._validated(part, source)])
         if candidate.finished and reading.whole is None:
@@ -104,9 +115,15 @@ class JsonSchema(Constraint):
 
     def suggest(self, candidate: Candidate, /) -> Iterable[str]:
         text = candidate.text
-        guide = Guide(self._validation.outline, text, self._read(text), self._source_for(candidate))
-        steps = filter(None, dict.fromkeys(guide.suggestions()))
-        legal = (step for step in steps if not self.violation(replace(candidate, text=text + step, finished=False)))
+
+        def guide_for(written: str) -> Guide:
+            return Guide(self._validation.outline, written, self._read(written), self._source_for(candidate))
+
+        def is_legal(step: str) -> bool:
+            is_in_the_schema = self._is_strict or not guide_for(text + step).violation()
+            return is_in_the_schema and not self.violation(replace(candidate, text=text + step, finished=False))
+
+        legal = filter(is_legal, filter(None, dict.fromkeys(guide_for(text).suggestions())))
         space = " " if text.endswith('":') else space_before(candidate)
         return [space + step for step in legal]
 
@@ -117,6 +134,11 @@ class JsonSchema(Constraint):
 
     def value(self, candidate: Candidate, /) -> Any:
         return self._class.build(candidate.text) if self._class else json.loads(candidate.text)
+
+    def value_so_far(self, candidate: Candidate, /) -> Any:
+        reading = self._read(candidate.text)
+        document = reading.whole or (reading.frame and reading.frame.document())
+        return copy.deepcopy(document.data) if document else None
 
     def confidence(self, candidate: Candidate, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
         whole, shares = read(candidate.text, Reading(), finished=True).whole, {}
@@ -149,5 +171,8 @@ class JsonSchema(Constraint):
         document = part.document() if isinstance(part, Frame) else part
         if isinstance(part, Frame):
             self._validation.outline.allows(part.path[:-1])
-        found = self._validation.violation(document, source)
+        if self._is_strict:
+            found = self._validation.violation(document, source)
+        else:
+            found = first_unquoted(document, self._validation.outline, source) if self._has_quotes else None
         return self._class.violation(document) if self._class and not found else found
