@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from blackbox_mcts.constraints.json.schema import JsonSchema
     from blackbox_mcts.constraints.private.constraint import Private
     from blackbox_mcts.gedi import GeDiProvider
+    from blackbox_mcts.tools.tool import Tool
 
 __all__ = [
     "MCTS",
@@ -120,6 +121,7 @@ __all__ = [
     "StartsWith",
     "Step",
     "Token",
+    "Tool",
     "TopTokens",
     "Usage",
     "Verdict",
@@ -147,6 +149,7 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
         modules = {
             "GeDiProvider": "gedi",
             "Private": "constraints.private.constraint",
+            "Tool": "tools.tool",
             "JsonSchema": "constraints.json.schema",
             "parse_rules": "constraints.data",
         }

@@ -16,6 +16,7 @@ from blackbox_mcts.runtime.loop import run_blocking
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.scorer import ScorerLike
 from blackbox_mcts.search.trace import Trace
+from blackbox_mcts.tools.offer import ToolChoice, ToolLike
 
 
 class Options(TypedDict, total=False):
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     cache: str | PathLike[str] | None
     request_fields: Mapping[str, Any] | None
     logprobs: int | None
+    tools: Sequence[ToolLike] | None
+    tool_choice: ToolChoice | None
 
 
 def generate(
@@ -68,9 +71,11 @@ def generate(
         min_confidence: The same for each value under a format, for a label's share and for a vote's.
         budget: Caps on requests, seconds and money.
         cache: An SQLite file that keeps the model's replies.
-        request_fields: Fields of OpenAI's API for this generation's requests, such as `tools`. An endpoint that
+        request_fields: Fields of OpenAI's API for this generation's requests, such as `top_k`. An endpoint that
             lacks one goes without.
         logprobs: Fill `Result.logprobs`, with so many alternatives for each token.
+        tools: Typed functions, OpenAI's dictionaries or `Tool`s. Calls to them are checked, and never run.
+        tool_choice: "auto", "none", "required", or the name of one.
     """
     return run_blocking(agenerate(prompt, provider, scorer, on_progress=on_progress, report=report, **options))
 

@@ -1,5 +1,6 @@
 """The settings of one generation, checked before anything is spent."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from blackbox_mcts.errors import InputError, require_between, require_count
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS, LogitProvider, Prompt
 from blackbox_mcts.text.messages import calls_of, plain, text_of
+from blackbox_mcts.tools.offer import Offer, ToolChoice, ToolLike
 
 TOKENS_OF_A_CONTINUATION = 30
 TOKENS_OF_A_REPLY = 2048
@@ -34,10 +36,14 @@ class Job:
     cache: str | PathLike[str] | None = None
     request_fields: Mapping[str, Any] | None = None
     logprobs: int | None = None
+    tools: Sequence[ToolLike] | None = None
+    tool_choice: ToolChoice | None = None
 
     def __post_init__(self) -> None:
         if self.request_fields is not None and _json_copy(self.request_fields) is None:
             raise InputError("request_fields is no JSON object; pass a dictionary, such as {'tools': [...]}.")
+        if self.offer is None and self.tool_choice not in (None, "auto", "none"):
+            raise InputError("tool_choice needs tools to choose from; pass them too.")
         if self.logprobs is not None:
             require_count("logprobs", self.logprobs, least=0, most=20)
         if self.max_tokens is not None:
@@ -63,6 +69,17 @@ class Job:
             )
         if not isinstance(self.budget, Budget | None):
             raise InputError(f"budget is {self.budget!r}; pass a Budget, such as Budget(max_requests=100).")
+
+    @functools.cached_property
+    def offer(self) -> Offer | None:
+        fields = self.request_fields or {}
+        tools = self.tools or fields.get("tools")
+        return Offer(tools, self.tool_choice or fields.get("tool_choice")) if tools else None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those that every request has."""
+        return dict(self.request_fields or {}) | (self.offer.fields if self.offer and self.tools else {})
 
     def length_limit(self, *, runs_to_its_end: bool) -> int:
         return self.max_tokens or (TOKENS_OF_A_REPLY if runs_to_its_end else TOKENS_OF_A_CONTINUATION)

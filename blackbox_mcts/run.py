@@ -40,6 +40,7 @@ from blackbox_mcts.search.trace import NoTrace, Trace
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.text.opening import THINK
 from blackbox_mcts.text.sentences import ends_if_nothing_follows
+from blackbox_mcts.tools.mending import with_checked_calls
 
 _ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
 _REPORTS_A_LENGTH = 256  # Each costs time in proportion to the text, so a long one is not reported at every token.
@@ -122,7 +123,7 @@ class Run:
         try:
             if not await self._in_time(self._search()):
                 log.warning("The time limit ended the search.")
-                self._chosen = self._chosen or [self._cut_lead()]
+                self._chosen = self._chosen or [self._unchecked(self._cut_lead())]
             result = self._report()
             await self._trace.finish(self._chosen[0].prefix, self._chosen[0].score, self._rater.score_quietly)
             return result
@@ -146,7 +147,7 @@ class Run:
         return not deadline.expired()
 
     async def _abilities(self) -> Capabilities:
-        query = Query(self._prompt, fields=self._job.request_fields or {}, meter=self._meter)
+        query = Query(self._prompt, fields=self._job.fields, meter=self._meter)
         return await abilities_of(self._provider, query)
 
     async def _may_start_again(self) -> bool:
@@ -162,8 +163,7 @@ class Run:
         # As a token of its own, a trailing space would make the continuation odd.
         sent = prompt.removesuffix(" ") if isinstance(prompt, str) and not abilities.chat_route else prompt
         encoded = None if abilities.chat_route else await self._provider.encode_prompt(sent)
-        fields = job.request_fields or {}
-        query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, fields=fields, meter=self._meter)
+        query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, fields=job.fields, meter=self._meter)
         self._checks = self._checks_for(query, abilities)
         builder = self._checks.builder
         self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
@@ -204,10 +204,11 @@ class Run:
             # A value ends by itself. Ended anywhere else, it would be another value.
             max_sentences=None if has_a_value else job.max_sentences,
             stops=() if has_a_value else job.stops,
+            offers_tools="tools" in query.fields,
             formats=formats,
             recase=next((constraint.recase for constraint in constraints if constraint.recase), None),
         )
-        return Checks(builder, constraints, continues=abilities.continues, offers_tools="tools" in query.fields)
+        return Checks(builder, constraints, continues=abilities.continues)
 
     @property
     def _has_cheap_scorers(self) -> bool:
@@ -286,13 +287,21 @@ class Run:
                 mended = await self._drafts.mend(found[0].prefix, self._options(turn))
                 others = await self._rater.rate([mended] if mended.finish else [])
                 found[0] = max([*others, found[0]], key=lambda rating: (rating.is_valid, -rating.constraints_missed))
-            self._choose_from(found)
+            self._choose_from(await self._with_checked_calls(found, turn))
             if exhausted:
                 log.warning("The budget ended the search early.")
             if exhausted or len(self._chosen) == wanted or not self._chosen[0].is_valid:
                 break
         self._chosen.sort(key=lambda rating: rating.rank, reverse=True)
         self._give_notices()
+
+    async def _with_checked_calls(self, found: list[Rating], turn: int) -> list[Rating]:
+        if (offer := self._job.offer) is None:
+            return found
+        wanted, options = found[: self._job.n - len(self._chosen)], self._options(turn)
+        return await self._rater.rate(
+            [await with_checked_calls(rating.prefix, offer, self._drafts, options) for rating in wanted]
+        )
 
     def _choose_from(self, found: list[Rating]) -> None:
         """Only the first text may break a constraint, and only if it is the best that there is."""
@@ -340,6 +349,10 @@ class Run:
         [cut] = await self._rater.rate([self._cut_lead().prefix])
         return cut
 
+    def _unchecked(self, lead: Rating) -> Rating:
+        """A reply is not satisfied before its calls have been checked."""
+        return Rating(prefix=lead.prefix) if self._job.offer else lead
+
     def _cut_lead(self) -> Rating:
         lead = self._best.lead
         return lead if lead.prefix.finish else Rating(prefix=self._checks.cut_short(lead.prefix, len(self._released)))
@@ -366,7 +379,7 @@ class Run:
             return format.value_so_far(self._checks.builder.candidate(self._best.lead.prefix))
 
     def _report(self) -> Result:
-        ratings = self._chosen or [self._best.lead]
+        ratings = self._chosen or [self._unchecked(self._best.lead)]
         best, *others = (completion_of(rating, self._gate, self._job.logprobs) for rating in ratings)
         theirs, odds = self._meter.spent_by_scorers, ratings[0].prefix.odds
         spent = replace(self._meter.spent, scorer_requests=theirs.requests, scorer_cost=theirs.scorer_cost)

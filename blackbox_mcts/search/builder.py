@@ -30,6 +30,7 @@ class PrefixBuilder:
     max_size: int  # What the model's context leaves for both.
     max_sentences: int | None
     stops: Sequence[str]
+    offers_tools: bool
     formats: Sequence[Format]
     recase: Callable[[str], str] | None
 
@@ -55,7 +56,10 @@ class PrefixBuilder:
             longer, piece = self._open(longer, piece)
         if self.recase and (recased := self.recase(piece)) != piece:
             longer, piece = longer.but(forced=True), recased
+        piece = "" if prefix.is_full else piece
         text, finish = self._cut(longer.text + piece, len(piece))
+        if finish and self.offers_tools and len(text) == self.end_of_sentences(longer.text + piece):
+            longer, finish = longer.but(is_full=True), None
         if token.eos:
             finish = step.ending.reason if step.ending else "eos"
         elif finish is None and self.room(longer) <= 0:

@@ -31,13 +31,11 @@ _UNSURE = 0.01  # A value's probability.
 class Checks:
     """For one generation."""
 
-    def __init__(
-        self, builder: PrefixBuilder, constraints: Sequence[Constraint], *, continues: bool, offers_tools: bool
-    ) -> None:
+    def __init__(self, builder: PrefixBuilder, constraints: Sequence[Constraint], *, continues: bool) -> None:
         self.builder, self.constraints = builder, constraints
         self.released = 0  # The characters that have been streamed, which no edit can reach.
         self._cheap = [constraint for constraint in constraints if not step_of(constraint)]
-        self._continues, self._offers_tools = continues, offers_tools
+        self._continues = continues
 
     @functools.cached_property
     def may_rewind(self) -> bool:
@@ -208,7 +206,7 @@ class Checks:
         prefix = fault.prefix
         if prefix.finish:
             return False
-        if self._offers_tools and not fault.is_guarded:
+        if self.builder.offers_tools and not fault.is_guarded:
             return True  # A call may follow, and then the text's form does not matter.
         past = prefix.characters - fault.end
         match fault.repair:
@@ -284,7 +282,7 @@ class Checks:
             yield constraint, replace(candidate, settled=settled) if is_further else candidate
 
     def _is_complete(self, prefix: Prefix) -> bool:
-        if not self._cheap or not prefix.text or self._offers_tools:
+        if not self._cheap or not prefix.text or self.builder.offers_tools:
             return False
         candidate = self.builder.candidate(prefix.but(finish=None) if prefix.finish else prefix)
         for constraint in self._cheap:

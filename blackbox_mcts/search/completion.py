@@ -18,7 +18,7 @@ def completion_of(rating: Rating, gate: Gate, logprobs: int | None) -> Completio
     objection = rating.objection
     if prefix.finish and not rating.is_rated:  # The time ran out before the scorers saw it.
         objection = gate.objection(prefix, (), None) or "the budget ran out before the text was checked; raise it"
-    has_calls = prefix.step.ending and prefix.step.ending.tool_calls and rating.is_valid
+    has_calls = prefix.step.ending and prefix.step.ending.tool_calls and rating.satisfied
     return Completion(
         text=text,
         tokens=tuple(text[start:end] for _, start, end in prefix.spans()),

@@ -61,10 +61,12 @@ class Drafts:
             return prefix
         return await self.finish(self.best.committed, outcome, options)
 
-    async def replies(self, n: int, options: DraftOptions) -> list[Prefix]:
-        how = options.style.sampling(n, self.checks.builder.room(self.root), options.seed)
-        spans = await Writer(self.model, self.checks).spans(self.root, how, listed=n > 1, hinted=False)
-        replies = [self._as_written(self.root, span) for span in spans]
+    async def replies(self, n: int, options: DraftOptions, start: Prefix | None = None) -> list[Prefix]:
+        """`start` is the root, with any note to the model."""
+        start = start or self.root
+        how = options.style.sampling(n, self.checks.builder.room(start), options.seed)
+        spans = await Writer(self.model, self.checks).spans(start, how, listed=n > 1, hinted=False)
+        replies = [self._as_written(start, span) for span in spans]
         self.best.given_up.update(reply.digest for reply in replies)
         return replies
 

@@ -3,6 +3,7 @@
 import asyncio
 import bisect
 import contextlib
+import json
 import random
 import re
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
@@ -26,7 +27,7 @@ from blackbox_mcts.provider import (
 from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import cancel
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.text.messages import with_a_note
+from blackbox_mcts.text.messages import with_a_note, with_turns
 
 TEMPERATURE_FOR_ANOTHER_TEXT = 0.7  # A greedy draft would only say the same again.
 
@@ -151,7 +152,11 @@ class Model:
             return self.root
         prompt = self.root.prompt
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return replace(self.root, prompt=with_a_note(messages, prefix.note.text, prefix.note.draft), prompt_tokens=None)
+        note = prefix.note
+        told = (
+            with_turns(messages, json.loads(note.turns)) if note.turns else with_a_note(messages, note.text, note.draft)
+        )
+        return replace(self.root, prompt=told, prompt_tokens=None)
 
     def _most(self, wanted: int, bill_of: Callable[[int], Bill]) -> int:
         if self.meter.affords(bill_of(wanted)):

@@ -24,6 +24,7 @@ class Note(NamedTuple):
     text: str
     draft: str = ""  # The reply that the note is about, if it is whole and may be sent.
     is_a_limit: bool = False  # On the length of the reply.
+    turns: str = ""  # In place of all that: whole messages, as JSON.
 
 
 class Edit(NamedTuple):
@@ -65,6 +66,7 @@ class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     half_character: bytes = b""
     settled: int = 0  # However the text goes on, no violation starts before this offset.
     settled_for_each: tuple[int, ...] = ()  # The same for each constraint.
+    is_full: bool = False  # It has all its sentences, and is read on only for the tool calls that may follow.
     is_held: bool = False  # It has a violation whose repair must wait for more text.
     note: Note | None = None
     struck: tuple[Overruled, ...] = ()  # From the drafts that led to this one.

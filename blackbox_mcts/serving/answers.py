@@ -14,6 +14,7 @@ from blackbox_mcts.serving.begun import checks_of_the_join
 from blackbox_mcts.serving.calls import Call
 from blackbox_mcts.serving.outlet import WITHHELD, Outlet
 from blackbox_mcts.serving.records import Record
+from blackbox_mcts.tools.mending import RULE as TOOLS
 
 OnText = Callable[[str], object]
 
@@ -65,7 +66,7 @@ class Answerer:
 
 def _note_repairs(record: Record, found: Result, own: Sequence[Scorer], run: Run) -> None:
     """A caller's rule may have any name, and each name would be a metric of its own."""
-    names = {scorer.name for scorer in own}
+    names = {TOOLS, *(scorer.name for scorer in own)}
     record.repairs.update(
         (struck.rule if struck.rule in names else "caller", struck.repair) for struck in found.overruled
     )

@@ -57,7 +57,7 @@ class Call:
 
 def has_rules(body: Json) -> bool:
     """Whether it has anything that could be slow to build or to check."""
-    return not body.keys().isdisjoint((*_RULE_FIELDS, "answer", "source", "label", "method"))
+    return not body.keys().isdisjoint((*_RULE_FIELDS, "answer", "source", "label", "method", "tools"))
 
 
 @dataclass(frozen=True, kw_only=True)

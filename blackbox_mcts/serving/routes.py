@@ -21,7 +21,8 @@ from blackbox_mcts.serving.failures import Refusal, explain
 from blackbox_mcts.serving.fields import Json, parsed
 from blackbox_mcts.serving.records import Record, Recorder, request_id
 from blackbox_mcts.serving.replies import Completions, Replies
-from blackbox_mcts.serving.responses import Responses, as_a_chat
+from blackbox_mcts.serving.response_requests import as_a_chat
+from blackbox_mcts.serving.responses import Responses
 
 T = TypeVar("T")
 

@@ -72,6 +72,11 @@ def with_a_note(messages: Sequence[Message], note: str, draft: str = "") -> list
     return [*before[:-1], {**before[-1], "content": longer}, *after]
 
 
+def with_turns(messages: Sequence[Message], turns: Sequence[Message]) -> list[Message]:
+    """They take the place of a begun reply."""
+    return [*messages[: len(messages) - (begun_reply(messages) is not None)], *turns]
+
+
 def _is_text(part: Mapping[str, Any]) -> bool:
     return bool(part.get("type") == "text")
 

@@ -1,0 +1,70 @@
+"""The tools of one generation, and whether one must be called."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from blackbox_mcts.errors import InputError
+from blackbox_mcts.scorer import Candidate
+from blackbox_mcts.tools.tool import Tool
+
+ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
+ToolChoice = str | Mapping[str, Any]
+
+_MODES = ("auto", "none", "required")
+
+
+class Offer:
+    def __init__(self, tools: Sequence[ToolLike], choice: ToolChoice | None) -> None:
+        if not isinstance(tools, list | tuple):
+            raise InputError("tools is no list; pass a list of typed functions, OpenAI's dictionaries, or Tools.")
+        self._hosts_own = [tool for tool in tools if isinstance(tool, Mapping) and not _is_a_function(tool)]
+        given = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools if tool not in self._hosts_own]
+        self._tools = {tool.name: tool for tool in given}
+        if len(self._tools) < len(given):
+            raise InputError("two tools have one name; rename one.")
+        if isinstance(choice, str) and choice not in _MODES:
+            choice = {"type": "function", "function": {"name": choice}}
+        self._choice, self._named = choice, _name_in(choice)
+        if self._named is not None and self._named not in self._tools:
+            known = ", ".join((*_MODES, *self._tools))
+            raise InputError(f"tool_choice names no tool that is offered; pass one of {known:.300}.")
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """For the request."""
+        tools = [*(tool.definition for tool in self._tools.values()), *self._hosts_own]
+        return {"tools": tools} | ({} if self._choice is None else {"tool_choice": self._choice})
+
+    @property
+    def demand(self) -> str | None:
+        """What a reply with no call fails to do."""
+        if self._named:
+            return f"the tool {self._named} must be called"
+        return "a tool must be called" if self._choice == "required" else None
+
+    @property
+    def allows_calls(self) -> bool:
+        return self._choice != "none"
+
+    async def problem(self, call: Mapping[str, Any], reply: Candidate) -> str | None:
+        if not self.allows_calls:
+            return "no tool may be called"
+        if self._hosts_own and not _is_a_function(call):
+            return None
+        function = call.get("function") or {}
+        name, allowed = str(function.get("name")), [self._named] if self._named else list(self._tools)
+        if name not in allowed:
+            return f"{name!r:.60} is not among the tools that may be called: {', '.join(allowed):.300}"
+        problem = await self._tools[name].problem(str(function.get("arguments") or ""), reply)
+        return problem and f"{name}: {problem}"
+
+
+def _is_a_function(tool_or_call: Mapping[str, Any]) -> bool:
+    return tool_or_call.get("type") in ("function", None)
+
+
+def _name_in(choice: ToolChoice | None) -> str | None:
+    if not isinstance(choice, Mapping) or not _is_a_function(choice):
+        return None
+    function = choice.get("function", choice)
+    return str(function.get("name") if isinstance(function, Mapping) else function)

@@ -1,0 +1,114 @@
+"""One tool: what the model is told about it, and what its arguments must meet."""
+
+import functools
+import importlib.util
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from blackbox_mcts.constraints.checker import checker
+from blackbox_mcts.constraints.json.schema import JsonSchema
+from blackbox_mcts.errors import InputError, blaming, describe
+from blackbox_mcts.scorer import Candidate, name_of
+from blackbox_mcts.violation import Violation
+
+_KEPT_SCHEMAS = 1024  # An agent sends the same tools with every turn.
+
+
+class Tool:
+    """A tool that the model may call. Its calls are checked, and it is never run.
+
+    Args:
+        tool: A typed function, or OpenAI's dictionary for one.
+        check: Given a call's arguments by name. It answers as the function of a `checker` does, and may be async.
+    """
+
+    def __init__(
+        self, tool: Callable[..., Any] | Mapping[str, Any], *, check: Callable[..., Any] | None = None
+    ) -> None:
+        if isinstance(tool, Mapping):
+            self.definition = _as_a_definition(tool)
+            self.name: str = self.definition["function"]["name"]
+        elif callable(tool):
+            self.name = name_of(tool)
+        else:
+            raise InputError(f"{tool!r:.60} is no tool; pass a typed function, OpenAI's dictionary, or a Tool.")
+        try:
+            if isinstance(tool, Mapping):
+                self._arguments = _schema_from(json.dumps(self.definition["function"].get("parameters") or {}))
+            else:
+                model = _model_of(tool, self.name)
+                self._arguments = JsonSchema(model)
+                told = {"name": self.name, "description": inspect.getdoc(tool) or ""}
+                self.definition = {"type": "function", "function": told | {"parameters": model.model_json_schema()}}
+        except InputError as error:
+            raise InputError(f"the tool {self.name}: {error}") from None
+        if not (check is None or callable(check)):
+            raise InputError(f"the check of the tool {self.name} is no function; pass one.")
+        self.check = check
+        self._checker = check and checker(self._checking(check), after="reply")
+
+    def __repr__(self) -> str:
+        return f"Tool({json.dumps(self.definition)})"
+
+    async def problem(self, arguments: str, reply: Candidate) -> str | None:
+        """Why a call with these arguments could not be acted on."""
+        candidate = replace(reply, text=arguments.strip() or "{}", tool_calls=())
+        if not candidate.text.startswith("{"):
+            return "its arguments are no JSON object"
+        with blaming(self):
+            found: object = self._arguments.violation(candidate)
+        if found is None and self._checker:
+            found = await self._checker.review(candidate)
+        return (found.reason or "its check rejects it") if isinstance(found, Violation) else None
+
+    def _checking(self, check: Callable[..., Any]) -> Callable[[str], Any]:
+        def of_the_text(text: str) -> Any:
+            return check(**dict(self._arguments.value(Candidate(text))))
+
+        of_the_text.__name__ = name_of(check)
+        return of_the_text
+
+
+def _as_a_definition(given: Mapping[str, Any]) -> dict[str, Any]:
+    """In the shape of the chat route, also from that of the Responses API."""
+    function = given.get("function", {name: value for name, value in given.items() if name != "type"})
+    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+        raise InputError("""a tool has no name; write it as {"type": "function", "function": {"name": ...}}.""")
+    try:
+        definition: dict[str, Any] = json.loads(
+            json.dumps({**given} if "function" in given else {"function": function})
+        )
+    except (TypeError, ValueError, RecursionError):
+        raise InputError(f"the tool {function['name']} is no JSON; pass plain data.") from None
+    return {"type": "function"} | definition
+
+
+@functools.lru_cache(_KEPT_SCHEMAS)
+def _schema_from(written: str) -> JsonSchema:
+    return JsonSchema(json.loads(written))
+
+
+def _model_of(function: Callable[..., Any], name: str) -> Any:
+    """Pydantic would check a function's arguments by calling it, so they become the fields of a model."""
+    if not importlib.util.find_spec("pydantic"):
+        raise InputError("only Pydantic can read a function's types; install pydantic, or pass a dictionary.")
+    import pydantic
+
+    try:
+        types, parameters = typing.get_type_hints(function, include_extras=True), inspect.signature(function).parameters
+    except (NameError, TypeError, ValueError) as error:
+        raise InputError(f"its types cannot be read ({describe(error)}); pass a plain typed function.") from None
+    fields: dict[str, Any] = {}
+    for parameter in parameters.values():
+        if parameter.name not in types or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise InputError(f"its parameter {parameter.name} has no type of its own; give each a name and a type.")
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[parameter.name] = types[parameter.name], default
+    try:
+        return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
+    except (pydantic.PydanticUserError, NameError) as error:
+        raise InputError(f"it has no JSON schema ({describe(error)}); change that parameter.") from None
