@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from blackbox_adapters.remote.reply import Reply
+from blackbox_adapters.remote.reply import Reply, count
+from blackbox_adapters.remote.schemas import SchemaForm
+from blackbox_adapters.remote.services import SERVICES
 from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import InputError, Query, Sampling, Token, TopTokens
@@ -23,6 +25,8 @@ class Ask:
     how: Sampling
     top_k: int
     hints: Hints = field(default_factory=Hints)
+    form: SchemaForm = SchemaForm.STRICT  # How the hints go. In words, those other than a schema are left out.
+    fills_the_context: bool = False  # The context has no room for `how.length`, so the server is to set the length.
     listing: bool = False  # Only the first top list matters, not the sample.
     insist: bool = False  # The last sample hid that list, so force a harmless one if that can be done.
 
@@ -34,8 +38,14 @@ class Server:
     model: str | None = None
     owner: str | None = None
     details: Any = None
+    weights: Any = None  # What tells two models of one name apart.
     service: str = "unknown"  # A key of `SERVICES`.
     extra_body: Mapping[str, Any] = field(default_factory=dict)  # The user's.
+
+    @property
+    def context(self) -> int | None:
+        """In tokens. vLLM and SGLang list it."""
+        return count((self.details or {}).get("max_model_len")) or None
 
 
 class Api(ABC):
@@ -46,10 +56,10 @@ class Api(ABC):
     samples: ClassVar[bool] = True
     takes_fragments: ClassVar[bool] = False  # Whether a prefix may end in half a character.
     is_generic: ClassVar[bool] = False  # Then `n` and many prompts are tried, not assumed.
-    takes_openai_fields: ClassVar[bool] = False  # Whether a caller's `request_fields` mean anything on this route.
+    is_chat: ClassVar[bool] = False  # It takes messages and answers them, and a string is a user's message.
     may_copy_samples: ClassVar[bool] = False  # Whether the `n` samples of a request may share one seed.
     continues = True
-    may_not_continue = False
+    may_not_continue = False  # Until a test shows whether it does.
     applies_templates = False  # If not, messages go to the OpenAI chat route.
     streams = True
     takes_schema = False
@@ -61,6 +71,7 @@ class Api(ABC):
     def __init__(self, transport: Transport, server: Server) -> None:
         self.transport = transport
         self.server = server
+        self.service = SERVICES[server.service]
 
     @abstractmethod
     def request(self, ask: Ask) -> Json:
@@ -73,6 +84,20 @@ class Api(ABC):
     def hint_fields(self, hints: Hints) -> Json:
         """What to add to the body, for those of `hints` that this server can enforce."""
         return {}
+
+    def schema_forms(self, schema: str) -> list[SchemaForm]:
+        """The ways to send `schema` in a field, best first."""
+        return [SchemaForm.AS_GIVEN] if self.takes_schema else []
+
+    def fields_for_hints(self, ask: Ask) -> Json:
+        return {} if ask.form is SchemaForm.WORDS else self.hint_fields(ask.hints)
+
+    def callers_fields(self, ask: Ask) -> Json:
+        """What to add to the body for the caller's `request_fields`, which have the names of OpenAI and vLLM."""
+        return {self.service.callers_names.get(name, name): value for name, value in ask.queries[0].fields.items()}
+
+    def stop_continuing(self) -> None:
+        self.continues = self.may_not_continue = False
 
     def route_of(self, ask: Ask) -> str:
         return self.route
@@ -128,12 +153,17 @@ def ids_of(query: Query) -> list[int] | None:
 
 
 def prompts_of(ask: Ask) -> list[list[int]] | list[str]:
-    ids = [each for query in ask.queries if (each := ids_of(query))]
+    ids = list(filter(None, map(ids_of, ask.queries)))
     return ids if len(ids) == len(ask.queries) else [query.text for query in ask.queries]
 
 
 def one_or_many(prompts: Sequence[Any]) -> Any:
     return prompts[0] if len(prompts) == 1 else prompts
+
+
+def callers_settings(ask: Ask, *names: str) -> Json:
+    """Those of `names` that the caller has set."""
+    return {name: value for name, value in ask.queries[0].fields.items() if name in names}
 
 
 def bare_tokens(ids: Any) -> list[Token]:

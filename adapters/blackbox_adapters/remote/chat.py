@@ -1,7 +1,6 @@
 """OpenAI's chat route. Where the service allows, a reply is continued from a final assistant message."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,11 +10,10 @@ from blackbox_adapters.remote.chat_reader import ChatReader
 from blackbox_adapters.remote.faults import NotContinuedError, RejectedError
 from blackbox_adapters.remote.llamacpp import properties_of
 from blackbox_adapters.remote.openai import Completions
-from blackbox_adapters.remote.services import SERVICES
+from blackbox_adapters.remote.schemas import SchemaForm, forms_that_suit, response_format
 from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import Query
-from blackbox_mcts.provider import Hints
 from blackbox_mcts.text.messages import Message, begun_reply, text_of
 from blackbox_mcts.text.opening import END_OF_THINKING, THINK, thoughts_in
 
@@ -27,11 +25,12 @@ class Chat(Completions):
     name = "openai-chat"
     route = "chat/completions"
     max_prompts = 1
+    is_chat = True
     takes_schema = True
 
     def __init__(self, transport: Transport, server: Server) -> None:
         super().__init__(transport, server)
-        self.service = SERVICES[server.service]
+        self.context = server.context
         self.continues, self.may_not_continue = self.service.continues, self.service.depends_on_the_model
 
     async def meet(self) -> None:
@@ -52,7 +51,9 @@ class Chat(Completions):
     def request(self, ask: Ask) -> Json:
         query = ask.queries[0]
         messages, begun = _closed_turns(query), _begun(query)
-        body: Json = {self.service.length_field: ask.how.length} | self.sampling(ask) | self._logprobs(ask)
+        body = self.sampling(ask) | self._logprobs(ask)
+        if not ask.fills_the_context:
+            body[self.service.length_field] = ask.how.length
         if self.service.cache_field:
             opening = "".join(map(text_of, messages[:1])).partition("\n\n")[0]  # A note may follow it.
             body[self.service.cache_field] = hashlib.sha256(opening.encode()).hexdigest()[:32]
@@ -68,14 +69,13 @@ class Chat(Completions):
     def route_of(self, ask: Ask) -> str:
         return self.service.route if self.service.route and self.continues and _begun(ask.queries[0]) else self.route
 
-    def hint_fields(self, hints: Hints) -> Json:
-        if hints.schema is None:
-            return super().hint_fields(hints)
-        schema = {"name": "answer", "schema": json.loads(hints.schema)}
-        return {"response_format": {"type": "json_schema", "json_schema": schema}}
+    def schema_forms(self, schema: str) -> list[SchemaForm]:
+        return forms_that_suit(schema, self.service.schema_forms)
 
-    def stop_continuing(self) -> None:
-        self.continues = self.may_not_continue = False
+    def fields_for_hints(self, ask: Ask) -> Json:
+        if ask.hints.schema is None or ask.form is SchemaForm.WORDS:
+            return super().fields_for_hints(ask)
+        return {"response_format": response_format(ask.hints.schema, ask.form)}
 
     def _logprobs(self, ask: Ask) -> Json:
         if self.transport.endpoint.host.endswith((".together.ai", ".together.xyz")):
@@ -92,9 +92,9 @@ class Chat(Completions):
         )
         reader: ChatReader = received.state
         message = choice["message"] if is_whole else choice.get("delta") or {}
-        own = super()._delta(choice, ask, received)
+        common = super()._delta(choice, ask, received)
         try:
-            delta = reader.read(message, replace(own, is_last=True) if is_whole else own)
+            delta = reader.read(message, replace(common, is_last=True) if is_whole else common)
         except NotContinuedError:
             self.stop_continuing()
             raise
@@ -111,6 +111,6 @@ def _closed_turns(query: Query) -> list[Message]:
 
 def _begun(query: Query) -> str:
     """The reply so far. A model's thoughts are no part of it, as no service takes them back."""
-    own = Query("", tokens=query.tokens).text
-    answer = own if thoughts_in(own) is None else own.partition(END_OF_THINKING)[2].lstrip()
+    written = Query("", tokens=query.tokens).text
+    answer = written if thoughts_in(written) is None else written.partition(END_OF_THINKING)[2].lstrip()
     return ("" if isinstance(query.prompt, str) else begun_reply(query.prompt) or "") + answer

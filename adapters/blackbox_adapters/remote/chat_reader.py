@@ -26,7 +26,7 @@ class ChatReader:
         self._held = Delta()
         self._is_thinking = self._has_text = False
         self._refusal = ""
-        self._calls: dict[Any, dict[str, Any]] = {}
+        self._calls = _ToolCalls()
         self.has_thought = False
 
     def read(self, message: Any, delta: Delta) -> Delta:
@@ -34,11 +34,11 @@ class ChatReader:
         thoughts, answer = _thoughts_and_answer(message)
         self._refusal += message.get("refusal") or ""
         for call in message.get("tool_calls") or ():
-            self._add_call(call)
+            self._calls.add(call)
         self.has_thought |= bool(thoughts)
-        is_no_text = self._refusal or self._calls or (thoughts and not self._keeps_thoughts)
+        is_no_text = self._refusal or self._calls.all or (thoughts and not self._keeps_thoughts)
         delta = self._without_a_repeat(replace(delta, text=answer, entries=() if is_no_text else delta.entries))
-        text = self._with_thoughts(thoughts * self._keeps_thoughts, delta)
+        text = self._with_thoughts(thoughts if self._keeps_thoughts else "", delta)
         self._has_text |= bool(text or delta.entries)
         if not delta.is_last:
             return replace(delta, text=text)
@@ -49,10 +49,12 @@ class ChatReader:
         return replace(delta, text=text)
 
     def _with_thoughts(self, thoughts: str, delta: Delta) -> str:
-        opening = THINK * bool(thoughts and not self._is_thinking) + thoughts
-        closes = bool((self._is_thinking or thoughts) and delta.text)
-        self._is_thinking = bool(self._is_thinking or thoughts) and not closes
-        return opening + END_OF_THINKING * closes + delta.text
+        text = thoughts
+        if thoughts and not self._is_thinking:
+            text, self._is_thinking = THINK + thoughts, True
+        if self._is_thinking and delta.text:
+            text, self._is_thinking = text + END_OF_THINKING, False
+        return text + delta.text
 
     def _without_a_repeat(self, delta: Delta) -> Delta:
         """Text is held back for as long as it may be the start of the reply again."""
@@ -67,7 +69,7 @@ class ChatReader:
         self._begun = ""
         if shared == len(begun):
             rest, entries = delta.text[shared:], list(delta.entries)
-            while entries and sum(len(each.data or b"") for each in entries if not each.eos) > len(rest.encode()):
+            while entries and sum(len(entry.data or b"") for entry in entries if not entry.eos) > len(rest.encode()):
                 del entries[0]
             return replace(delta, text=rest, entries=entries)
         has_restarted = shared >= min(_CONCLUSIVE, max(_TELLING, len(begun) // 2)) and not begun[-1].isspace()
@@ -75,22 +77,48 @@ class ChatReader:
             raise NotContinuedError("the endpoint began its reply again, where it was asked to continue it.")
         return delta
 
-    def _add_call(self, part: Any) -> None:
-        """A stream sends a call's arguments in pieces. Fields of a service's own, such as a signature, are kept."""
-        place = part["index"] if part.get("index") is not None else part.get("id") or len(self._calls)
-        call = self._calls.setdefault(place, {"id": f"call_{secrets.token_hex(8)}", "type": "function"})
-        function, new = call.setdefault("function", {"name": "", "arguments": ""}), part.get("function") or {}
-        call |= {name: value for name, value in part.items() if value and name not in ("index", "function")}
-        arguments = new.get("arguments") or ""
-        function["name"] = new.get("name") or function["name"]
-        function["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
-
     def _ending(self, last: Delta) -> Ending | None:
         if self._refusal:
             return Ending("refusal", message=self._refusal)
         # A call that ran out of tokens is cut, and must not be run.
-        is_calling = self._calls and last.ended and not last.ending
-        return Ending("tool_calls", tool_calls=list(self._calls.values())) if is_calling else last.ending
+        is_calling = self._calls.all and last.ended and not last.ending
+        return Ending("tool_calls", tool_calls=self._calls.all) if is_calling else last.ending
+
+
+class _ToolCalls:
+    """A stream sends a call's arguments in pieces. Fields of a service's own, such as a signature, are kept."""
+
+    def __init__(self) -> None:
+        self.all: list[dict[str, Any]] = []
+        self._latest: dict[Any, dict[str, Any]] = {}  # By index.
+
+    def add(self, part: Any) -> None:
+        call, piece = self._call_for(part), part.get("function") or {}
+        call |= {name: value for name, value in part.items() if value and name not in ("index", "function")}
+        function, arguments = call["function"], piece.get("arguments") or ""
+        function["name"] = piece.get("name") or function["name"]
+        function["arguments"] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+    def _call_for(self, part: Any) -> dict[str, Any]:
+        """Gemini gives parallel calls one index, so a part that names a function may begin another call there."""
+        index, id = part.get("index"), part.get("id")
+        call = self._latest.get(index)
+        if call and call["function"]["name"] and (part.get("function") or {}).get("name"):
+            is_another = id != call["id"] if id else index is None or _is_json(call["function"]["arguments"])
+            call = None if is_another else call
+        if call is None:
+            call = {"id": f"call_{secrets.token_hex(8)}", "type": "function", "function": {"name": "", "arguments": ""}}
+            self._latest[index] = call
+            self.all.append(call)
+        return call
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _thoughts_and_answer(message: Any) -> tuple[str, str]:

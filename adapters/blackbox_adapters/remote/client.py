@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
+import math
 import re
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
 from blackbox_adapters.remote import faults
 from blackbox_adapters.remote.api import Api, Ask
-from blackbox_adapters.remote.chat import Chat
 from blackbox_adapters.remote.reply import Choice
 from blackbox_adapters.remote.sender import Sender, may_be_a_limit
 from blackbox_mcts import PrefixError, Query, Sampling, Span, Step, Token, TopTokens
@@ -21,6 +21,7 @@ _LISTING_ATTEMPTS = 3
 _BRANCH_ERRORS = (faults.RejectedError, faults.InvalidOutputError, faults.PassingError, BudgetError)
 _ABOUT_A_PREFILL = re.compile(r"(?i)prefill|prefix|assistant|continue_final_message|last (message|role)")
 _TOKENS_OF_A_NEW_TURN = 3  # The fewest with which a template closes one turn and opens the next.
+_MOST_TOKENS_OF_A_BARE_WORD = 2  # With a start token.
 
 
 class Client:
@@ -29,24 +30,32 @@ class Client:
         self.sender = Sender(api, may_lower_top_k=not top_k)
         self._given_top_k = top_k
         self._where = api.transport.endpoint.shown
-        self.refused_n: int | None = None  # The smallest `n` that the server refused or ignored.
+        # The smallest `n` that the server refused or ignored, at temperature 0 and at any other.
+        self._refused_greedy_n = math.inf if api.service.takes_greedy_n else 2
+        self._refused_n = math.inf
         self.merges: bool | None = None if api.is_generic else api.max_prompts > 1
         self._failed_merges = 0
         self._merges_to_skip = 0
         self.route_is_missing = False
 
     async def check_continuation(self, query: Query) -> None:
-        """A reply begun with one token makes the prompt one token longer, unless the server opens a new turn."""
-        assert isinstance(self.api, Chat)
-        plain = Query([{"role": "user", "content": "Hi"}], top_k=1, meter=query.meter)
-        how = Sampling(1, length=1, seed=1, needs_logprobs=False)
+        """A server that does not continue a text opens a new turn after it, which shows in its count of the prompt."""
+        plain = Query([{"role": "user", "content": "Hi"}] if self.api.is_chat else "Hi", top_k=1, meter=query.meter)
         try:
-            begun = await self.sender.send(self._sampling(replace(plain, tokens=[Token(b"A")]), how, 0, 1))
-            sizes = (await self.sender.send(self._sampling(plain, how, 0, 1))).prompt_tokens, begun.prompt_tokens
-            continues = not (sizes[0] and sizes[1]) or sizes[1] - sizes[0] < _TOKENS_OF_A_NEW_TURN
+            if self.api.is_chat:
+                begun_size = await self._prompt_size(replace(plain, tokens=[Token(b"A")]))
+                plain_size = await self._prompt_size(plain)
+                added = begun_size - plain_size if begun_size and plain_size else 0
+            else:
+                added = (await self._prompt_size(plain) or 0) - _MOST_TOKENS_OF_A_BARE_WORD
+            continues = added < _TOKENS_OF_A_NEW_TURN
         except faults.RejectedError:
             continues = False
         self.api.continues, self.api.may_not_continue = continues, False
+
+    async def _prompt_size(self, query: Query) -> int | None:
+        how = Sampling(1, length=1, seed=1, needs_logprobs=False)
+        return (await self.sender.send(self._sampling(query, how, 0, 1))).prompt_tokens
 
     async def top_lists(self, queries: Sequence[Query]) -> list[TopTokens | Exception]:
         """One request for all where that works. Otherwise one each, so that a bad prefix fails alone."""
@@ -64,24 +73,34 @@ class Client:
         choices = [outcome for outcome in outcomes if isinstance(outcome, Choice)]
         if not choices and isinstance(outcomes[0], Exception):
             raise outcomes[0]
-        return [Span(tuple(await self.sender.steps_of(choice))) for choice in choices]
+        spans = [Span(tuple(await self.sender.steps_of(choice))) for choice in choices]
+        self.sender.schema_notes.see_reply(query, [step.token for step in spans[0].steps])
+        return spans
 
     async def stream(self, query: Query, how: Sampling) -> AsyncGenerator[Step, None]:
         """A stream that breaks goes on from the tokens received. Where that cannot be, it is asked for again."""
         received: list[Token] = []
+        try:
+            async with contextlib.aclosing(self._stream_on(query, how, received)) as steps:
+                async for step in steps:
+                    yield step
+        finally:
+            self.sender.schema_notes.see_reply(query, received)
+
+    async def _stream_on(self, query: Query, how: Sampling, received: list[Token]) -> AsyncGenerator[Step, None]:
         for attempt in itertools.count(1):
-            is_in_thought = isinstance(self.api, Chat) and is_thinking(Query("", tokens=received).text)
+            is_in_thought = self.api.is_chat and is_thinking(Query("", tokens=received).text)
             kept = received if self.api.continues and not (self.api.may_not_continue or is_in_thought) else []
             rest = (
                 replace(query, tokens=(*query.tokens, *kept), hints=replace(query.hints, schema=None))
                 if kept
                 else query
             )
-            own = replace(how, length=how.length - len(kept), seed=derive_seed(how.seed, len(kept))) if kept else how
+            left = replace(how, length=how.length - len(kept), seed=derive_seed(how.seed, len(kept))) if kept else how
             before = len(received)
             repeated = iter(received[len(kept) :])
             try:
-                async with contextlib.aclosing(self._stream_once(rest, own)) as steps:
+                async with contextlib.aclosing(self._stream_once(rest, left)) as steps:
                     async for step in steps:
                         if (earlier := next(repeated, None)) is None:
                             received.append(step.token)
@@ -128,7 +147,7 @@ class Client:
 
     async def _choices(self, query: Query, how: Sampling, first: int, n: int) -> list[Choice | Exception]:
         """Samples `first` to `first + n`. A request's seed depends on `first` alone, whatever was learnt before."""
-        if n > 1 and self.refused_n is not None and n >= self.refused_n:
+        if n >= self._refused_n or (not how.temperature and n >= self._refused_greedy_n):
             parts = await gather(self._choices(query, how, row, 1) for row in range(first, first + n))
             return [outcome for part in parts for outcome in part]
         ask = self.sender.refusals.within_limits(self._sampling(query, how, first, n))
@@ -137,9 +156,12 @@ class Client:
         except _BRANCH_ERRORS as error:
             return [self._branch_error(error, query)]
         if self.api.may_copy_samples and how.temperature and _are_copies(choices):
-            choices, self.refused_n = choices[:1], 2
+            choices, self._refused_n = choices[:1], 2
         if len(choices) == 1 < n and self.sender.refusals.within_limits(ask) == ask:  # Or another limit was met.
-            self.refused_n = min(self.refused_n or n, n)
+            if how.temperature:
+                self._refused_n = min(self._refused_n, n)
+            else:
+                self._refused_greedy_n = min(self._refused_greedy_n, n)
         rest = await self._choices(query, how, first + len(choices), n - len(choices)) if len(choices) < n else []
         return [*choices, *rest]
 
@@ -208,14 +230,11 @@ class Client:
             return error
         if isinstance(error, faults.TooLongError) and not query.tokens:
             raise faults.PromptError(
-                "the prompt is too long for the model; shorten the prompt, or lower max_tokens.", error
+                "the prompt is too long for the model; shorten the prompt, or lower max_tokens.",
+                error,
+                code="context_length_exceeded",
             ) from None
-        if (
-            isinstance(self.api, Chat)
-            and query.tokens
-            and may_be_a_limit(error)
-            and _ABOUT_A_PREFILL.search(str(error))
-        ):
+        if self.api.is_chat and query.tokens and may_be_a_limit(error) and _ABOUT_A_PREFILL.search(str(error)):
             self.api.stop_continuing()
             raise faults.NotContinuedError(str(error)) from None
         status = getattr(error, "status", 500)
@@ -229,6 +248,6 @@ class Client:
 
 
 def _are_copies(choices: Sequence[Choice]) -> bool:
-    """Whether they agree on a text that samples of their own would hardly all draw."""
-    values = [-1.0 if each.logprob is None else each.logprob for each in choices[0].entries]
+    """Whether they agree on a text that independent samples would hardly all draw."""
+    values = [-1.0 if entry.logprob is None else entry.logprob for entry in choices[0].entries]
     return len({choice.text for choice in choices}) == 1 and sum(values) * (len(choices) - 1) < -7

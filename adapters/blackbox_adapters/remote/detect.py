@@ -29,18 +29,19 @@ async def connect(transport: Transport, name: str, model: str | None, extra_body
     server = _choose_model(listed, model)
     service = name if name not in ("auto", "openai", "openai-chat", "logits") else await _service(transport, server)
     kind = _usual_api(transport, server, service) if name == "auto" else APIS[name]
-    api = kind(transport, replace(server, service=service, extra_body=extra_body))
+    weights = await _weights(transport, server, service)
+    api = kind(transport, replace(server, service=service, weights=weights, extra_body=extra_body))
     await api.meet()
     return api
 
 
 async def listed_models(transport: Transport) -> list[Server]:
-    return await _optional(transport, "models", _read_models) or []
+    return await optional_route(transport, "models", _read_models) or []
 
 
 def _read_models(body: Any) -> list[Server]:
     models = body if isinstance(body, list) else body["data"] or ()
-    return [Server(model=str(each["id"]), owner=each.get("owned_by"), details=each) for each in models]
+    return [Server(model=str(model["id"]), owner=model.get("owned_by"), details=model) for model in models]
 
 
 def _choose_model(listed: list[Server], model: str | None) -> Server:
@@ -57,17 +58,38 @@ def _choose_model(listed: list[Server], model: str | None) -> Server:
 
 
 async def _service(transport: Transport, server: Server) -> str:
-    listed_name = str((server.details or {}).get("id"))
-    if known := service_by_host(transport.endpoint) or service_by_listing(server):
-        return known
-    if server.owner == listed_name and await _optional(transport, "/info", lambda body: "model_id" in body):
+    """Where a listing only suggests a server, a route that is peculiar to it confirms that."""
+    if by_host := service_by_host(transport.endpoint):
+        return by_host
+    listing, owner = server.details or {}, server.owner
+    listed_name, by_listing = str(listing.get("id")), service_by_listing(listing, owner)
+    # Its owner is the model's publisher, which may be the name of a service.
+    may_be_transformers = isinstance(listing.get("status"), dict) and owner != "llamacpp"
+    if may_be_transformers and await optional_route(
+        transport, "/openapi.json", lambda body: body["paths"]["/load_model"]
+    ):
+        return "transformers"
+    if owner == "openai" and await optional_route(transport, "/health/liveliness", lambda body: "alive" in body):
+        return "litellm"
+    if by_listing:
+        return by_listing
+    if owner == listed_name and await optional_route(transport, "/info", lambda body: "model_id" in body):
         return "tgi"
-    maybe_ollama = server.owner == "library" or ":" in listed_name
-    return (
-        "ollama"
-        if maybe_ollama and await _optional(transport, "/api/version", lambda body: "version" in body)
-        else "unknown"
-    )
+    may_be_ollama = owner == "library" or ":" in listed_name
+    if may_be_ollama and await optional_route(transport, "/api/version", lambda body: "version" in body):
+        return "ollama"
+    return "unknown"
+
+
+async def _weights(transport: Transport, server: Server, service: str) -> Any:
+    """It goes into a cache's keys. A model that is named after its path adds nothing, and so keeps its old keys."""
+    listing = server.details or {}
+    path = None
+    if service == "vllm":
+        path = listing.get("root")
+    elif service == "sglang":
+        path = await optional_route(transport, "/model_info", lambda body: body["model_path"])
+    return path if path and path != server.model else listing.get("meta")
 
 
 def _usual_api(transport: Transport, server: Server, service: str) -> type[Api]:
@@ -76,7 +98,7 @@ def _usual_api(transport: Transport, server: Server, service: str) -> type[Api]:
     return Logits if server.owner == "logits" else APIS.get(service, Completions)
 
 
-async def _optional(transport: Transport, route: str, read: Any) -> Any:
+async def optional_route(transport: Transport, route: str, read: Any) -> Any:
     """None if the server lacks the route or hides it. A passing fault proves nothing, so it is raised."""
     try:
         return await transport.look_up(route, read=read)
@@ -88,4 +110,4 @@ async def _optional(transport: Transport, route: str, read: Any) -> Any:
 
 def _general(details: Mapping[str, Any]) -> dict[str, Any]:
     """What another model's entry says of the server."""
-    return {name: details[name] for name in ("id", "supported_parameters") if name in details}
+    return {name: details[name] for name in ("id", "supported_parameters", "status") if name in details}

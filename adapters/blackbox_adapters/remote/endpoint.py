@@ -5,7 +5,8 @@ import json
 import os
 import re
 import urllib.request
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
 from urllib.parse import quote
 
 from yarl import URL
@@ -18,6 +19,7 @@ _ROUTE = re.compile(r"((/chat)?/completions|/predict|/classify|/rerank)$")
 _VERSIONED = re.compile(r"/(v\d\w*|beta)(/openai)?$|/openai/deployments/")
 _AZURE_OPENAI_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _SECRET_NAME = re.compile(r"auth|key|token|secret|sig|cookie|pass|code", re.IGNORECASE)
+_REMEMBERED_KEYS = 1000
 
 
 def read_key(api_key: str | None, variable: str | None) -> str:
@@ -28,7 +30,17 @@ def read_key(api_key: str | None, variable: str | None) -> str:
 
 
 class Endpoint:
-    def __init__(self, url: str, *, key: str, headers: Mapping[str, str], proxy: str | None) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        key: str,
+        headers: Mapping[str, str],
+        proxy: str | None,
+        is_base: bool = False,
+        renew: Callable[[], Awaitable[Mapping[str, str]]] | None = None,
+    ) -> None:
+        """With `is_base`, no `/v1` is added to the URL. `renew` gives the headers that hold a key which expires."""
         given = _parse(url, "url")
         self._url = given.with_user(None).with_fragment(None)
         self.host = self._url.host or ""
@@ -37,20 +49,29 @@ class Endpoint:
 
         path = given.raw_path.rstrip("/")
         self.names_chat_route = path.endswith("/chat/completions")
-        base = _ROUTE.sub("", path) or "/openai" * (self.is_azure and not path)
-        is_whole = bool(_ROUTE.search(path) or _VERSIONED.search(base))
+        base = "/openai" if self.is_azure and not path else _ROUTE.sub("", path)
+        is_whole = is_base or bool(_ROUTE.search(path) or _VERSIONED.search(base))
         self._openai_base = base if is_whole else base + "/v1"
         self._root = base.removesuffix("/v1").removesuffix("/beta")
 
         self.headers = self._credentials(given, key) | {name.title(): value for name, value in headers.items()}
-        for name, value in self.headers.items():
-            if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
-                raise InputError("the API key or a header has a line break or an odd character; copy it again.")
+        _require_sendable(self.headers)
         self.proxy = self._choose_proxy(proxy)
 
         named = [*self.headers.items(), *given.query.items()]
         secrets = [value.split()[-1] for name, value in named if _SECRET_NAME.search(name) and value.strip()]
         self._secrets = {key, given.password, self.proxy.password if self.proxy else None, *secrets}
+        self._renew = renew
+        self._renewed_keys = deque[str](maxlen=_REMEMBERED_KEYS)
+
+    async def current_headers(self) -> Mapping[str, str]:
+        if self._renew is None:
+            return self.headers
+        renewed = await self._renew()
+        _require_sendable(renewed)
+        keys = [value.removeprefix("Bearer ") for value in renewed.values()]
+        self._renewed_keys.extend([key for key in keys if key not in self._renewed_keys])
+        return {**self.headers, **renewed}
 
     def url(self, route: str) -> URL:
         """A route with a leading slash is the server's own; one without lies under the OpenAI-style base."""
@@ -59,7 +80,7 @@ class Endpoint:
         return self._url.with_path(path, encoded=True).with_query(self._url.query).update_query(URL(f"?{query}").query)
 
     def redact(self, text: str) -> str:
-        for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
+        for secret in sorted(filter(None, [*self._secrets, *self._renewed_keys]), key=len, reverse=True):
             for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe="")):
                 # A placeholder key such as "x" must not eat the letters of a message.
                 text = re.sub(re.escape(form) if len(form) > 5 else rf"\b{re.escape(form)}\b", "***", text)
@@ -78,6 +99,12 @@ class Endpoint:
         if proxy is None and not urllib.request.proxy_bypass(self._url.raw_authority):
             proxy = urllib.request.getproxies().get(self._url.scheme)
         return _parse(proxy if "://" in proxy else f"http://{proxy}", "proxy") if proxy else None
+
+
+def _require_sendable(headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
+            raise InputError("the API key or a header has a line break or an odd character; copy it again.")
 
 
 def _parse(text: str, name: str) -> URL:

@@ -24,7 +24,6 @@ class LlamaCpp(Api):
     default_top_k = 50
     max_prompts = 16
     applies_templates = True
-    takes_openai_fields = True
     takes_fragments = True
     takes_schema = True
 
@@ -139,7 +138,7 @@ class LlamaCpp(Api):
             found = reported.pop(0) if reported and reported[0].id == id else Entry(data=None, id=id)
             top = [other if other.eos == (other.id in ends) else other.but(eos=not other.eos) for other in found.top]
             entries.append(found.but(eos=id in ends, top=top))
-        silent = not any(each.top or each.logprob is not None for each in entries) and result["content"].isascii()
+        silent = not any(entry.top or entry.logprob is not None for entry in entries) and result["content"].isascii()
         return Choice(text=result["content"], entries=() if silent else entries, ended=ended, length=len(ids))
 
 

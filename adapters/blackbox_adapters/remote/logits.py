@@ -18,6 +18,9 @@ class Logits(Api):
     def request(self, ask: Ask) -> Json:
         return self.named({"prompts": [query.text for query in ask.queries], "top_k": ask.top_k})
 
+    def callers_fields(self, ask: Ask) -> Json:
+        return {}
+
     def read(self, body: Any, ask: Ask) -> Reply:
         return Reply(choices=list(map(_choice, body["results"])), prompt_tokens=count(body.get("prompt_tokens")))
 

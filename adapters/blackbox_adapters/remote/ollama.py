@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from blackbox_adapters.remote.api import Api, Ask, Json
+from blackbox_adapters.remote.api import Api, Ask, Json, callers_settings
 from blackbox_adapters.remote.openai import chat_entry
 from blackbox_adapters.remote.reply import Choice, Reply, count
 from blackbox_adapters.remote.stream import Delta, Received
@@ -44,6 +44,12 @@ class Ollama(Api):
 
     def hint_fields(self, hints: Hints) -> Json:
         return {"format": json.loads(hints.schema)} if hints.schema else {}
+
+    def callers_fields(self, ask: Ask) -> Json:
+        options = callers_settings(ask, "top_k", "min_p", "frequency_penalty", "presence_penalty")
+        if "repetition_penalty" in ask.queries[0].fields:
+            options["repeat_penalty"] = ask.queries[0].fields["repetition_penalty"]
+        return {"options": options}
 
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
         reply = self.read(event, ask)

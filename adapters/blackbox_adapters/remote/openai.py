@@ -4,16 +4,18 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from blackbox_adapters.remote.api import Api, Ask, Json, one_or_many, prompts_of
+from blackbox_adapters.remote.api import Api, Ask, Json, Server, one_or_many, prompts_of
 from blackbox_adapters.remote.faults import PassingError
 from blackbox_adapters.remote.hints import gbnf_without
 from blackbox_adapters.remote.reply import Choice, Details, Entry, Reply, count, entry
 from blackbox_adapters.remote.stream import Delta, Received
+from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts.provider import Ending, Hints
 
 LLAMA_CPP_PYTHON = "me"  # How it signs its list of models.
 _AN_ORDINARY_TOKEN = "13"
 _ENDS = ("stop", "eos", "eos_token", "stop_sequence", "end_turn", "content_filter", "refusal", "tool_calls")
+_ENDINGS = {"content_filter": Ending("content_filter"), "refusal": Ending("refusal")}
 _BROKEN = ("insufficient_system_resource", "aborted", "abort")
 
 
@@ -22,8 +24,11 @@ class Completions(Api):
     route = "completions"
     max_prompts = 16
     is_generic = True
-    takes_openai_fields = True
     max_n = None
+
+    def __init__(self, transport: Transport, server: Server) -> None:
+        super().__init__(transport, server)
+        self.may_not_continue = self.service.completions_may_be_chat
 
     async def meet(self) -> None:
         self.overrun = 3 if self.server.owner == LLAMA_CPP_PYTHON else 0
@@ -38,7 +43,9 @@ class Completions(Api):
 
     def sampling(self, ask: Ask) -> Json:
         how = ask.how
-        body: Json = {"temperature": how.temperature, "top_p": how.top_p, "seed": how.seed}
+        body: Json = {"temperature": how.temperature, "seed": how.seed}
+        if how.temperature:  # At 0, `top_p` changes nothing, and Mistral refuses any but 1.
+            body |= {"top_p": how.top_p, **self.service.sampling_fields}
         body |= {"n": how.n} if how.n > 1 else {}
         # Hosts refuse fields that they do not know, so these go only to a server whose defaults may not be neutral.
         if self.server.owner in (LLAMA_CPP_PYTHON, "llamacpp", "vllm", "sglang"):
@@ -66,22 +73,23 @@ class Completions(Api):
         return replace(delta, **counts_in(event)) if has_usage else delta
 
     def _choice(self, choice: Any, ask: Ask) -> Choice:
-        if "text" not in choice and "message" not in choice:
+        if "text" not in choice and "message" not in choice and _finish_reason(choice) != "content_filter":
             raise KeyError("text")
         whole = self._delta(choice, ask, Received(ask.how.length, with_fragments=False))
-        length = 0 if whole.entries or whole.ended else ask.how.length
+        is_counted = whole.entries and not ask.fills_the_context
+        length = 0 if is_counted or whole.ended else ask.how.length
         return Choice(text=whole.text, entries=whole.entries, ended=whole.ended, length=length, ending=whole.ending)
 
     def _delta(self, choice: Any, ask: Ask, received: Received) -> Delta:
         """What a choice adds, be it a whole reply or a stream's event."""
-        if (finish := choice.get("finish_reason")) in _BROKEN:
+        if (finish := _finish_reason(choice)) in _BROKEN:
             raise PassingError(f"{self.transport.endpoint.shown} gave up on a reply ({finish}); try later.", status=503)
         return Delta(
             text=choice.get("text") or "",
             entries=_entries(choice),
             is_last=bool(finish),
             ended=finish in _ENDS,
-            ending=Ending(finish) if finish in ("content_filter", "refusal") else None,
+            ending=_ENDINGS.get(finish),
         )
 
 
@@ -111,6 +119,11 @@ def chat_entry(fields: Any) -> Entry:
         id=fields.get("id", fields.get("token_id")),
         top=[chat_entry(other) for other in fields.get("top_logprobs") or ()],
     )
+
+
+def _finish_reason(choice: Any) -> str:
+    """Gemini adds a cause, as in `content_filter: PROHIBITED_CONTENT`."""
+    return str(choice.get("finish_reason") or "").partition(":")[0]
 
 
 def _entries(choice: Any) -> list[Entry]:

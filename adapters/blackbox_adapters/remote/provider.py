@@ -16,7 +16,7 @@ from blackbox_adapters.remote.endpoint import Endpoint, read_key
 from blackbox_adapters.remote.faults import NotContinuedError
 from blackbox_adapters.remote.merger import Merger
 from blackbox_adapters.remote.openai import Completions
-from blackbox_adapters.remote.services import SERVICES
+from blackbox_adapters.remote.openai_client import OpenAIClient, endpoint_of
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_between, require_choice, require_count
@@ -34,7 +34,8 @@ class RemoteProvider(LogitProvider):
     """A model behind HTTP. Nothing is sent until it is first used.
 
     Args:
-        url: A base URL, with or without `/v1`. Its path and query are kept.
+        url: A base URL, with or without `/v1`. Its path and query are kept. Or a client of the `openai` package, whose
+            address, key, headers and query are then used.
         model: Needed where the server has several.
         api: "auto", "openai", "openai-chat", "vllm", "llamacpp", "sglang", "ollama", "tgi" or "logits".
         top_k: The size of a top list, sent as given. By default, the most that such a server allows, up to 50.
@@ -47,7 +48,7 @@ class RemoteProvider(LogitProvider):
 
     def __init__(
         self,
-        url: str,
+        url: str | OpenAIClient,
         *,
         model: str | None = None,
         api: str = "auto",
@@ -68,7 +69,14 @@ class RemoteProvider(LogitProvider):
             require_count("top_k", top_k)
         if requests_per_minute is not None:
             require_between("requests_per_minute", requests_per_minute, 0.01)
-        endpoint = Endpoint(url, key=read_key(api_key, api_key_env), headers=headers or {}, proxy=proxy)
+        if isinstance(url, str):
+            endpoint = Endpoint(url, key=read_key(api_key, api_key_env), headers=headers or {}, proxy=proxy)
+        elif isinstance(url, OpenAIClient):
+            # The variable that is read by default may hold another host's key.
+            key = None if api_key is None and api_key_env is None else read_key(api_key, api_key_env)
+            endpoint = endpoint_of(url, model=model, key=key, headers=headers or {}, proxy=proxy)
+        else:
+            raise InputError(f"the url is a {type(url).__name__}; pass a string, or a client of the openai package.")
         self._transport = Transport(
             endpoint, concurrency=concurrency, requests_per_minute=requests_per_minute, timeout=timeout
         )
@@ -100,7 +108,7 @@ class RemoteProvider(LogitProvider):
         route, query = await self._route_for(query)
         client = route.client
         # A reply's first draft is asked for whole in any case, and may as well be shown as it comes.
-        bills_in_full = query.tokens and SERVICES[client.api.server.service].bills_in_full
+        bills_in_full = query.tokens and client.api.service.bills_in_full
         streams = client.sender.streams and not bills_in_full
         steps = client.stream(query, how) if streams else super().stream(query, how)
         async with contextlib.aclosing(steps):
@@ -112,32 +120,35 @@ class RemoteProvider(LogitProvider):
         return replace(await self.capabilities_for(Query("")), continues_chat=bool(chat and chat.client.api.continues))
 
     async def capabilities_for(self, query: Query, /) -> Capabilities:
-        main, api = await self._api(), (await self._route(query)).client.api
+        main, api = await self._api(), (await self._client_for(query)).api
         # A hash, because the URL's query or an extra field may hold a secret.
         described = [str(self._transport.endpoint.url(main.route)), main.server.model, self._top_k, self._extra_body]
-        weights = (main.server.details or {}).get("meta")
+        digest = hashlib.sha256(json.dumps([*described, main.server.weights]).encode()).hexdigest()
         return Capabilities(
             top_k=self._top_k or main.default_top_k,
             context=api.context,
             max_n=api.max_n,
             continues=api.continues,
             may_not_continue=api.may_not_continue,
-            chat_route=isinstance(api, Chat),
+            chat_route=api.is_chat,
             samples=api.samples,
             takes_schema=api.takes_schema,
             may_think=api.may_think,
             charges_meter=True,
-            identity=f"{main.name} {hashlib.sha256(json.dumps([*described, weights]).encode()).hexdigest()}",
+            identity=f"{main.name} {digest}",
         )
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
-        return await (await self._route(Query(prompt))).client.api.encode_prompt(prompt)
+        return await (await self._client_for(Query(prompt))).api.encode_prompt(prompt)
 
     async def tokenize(self, text: str, /) -> Sequence[Token] | None:
         return await (await self._api()).tokenize(text)
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    async def _client_for(self, query: Query) -> Client:
+        return (await self._route(query)).client
 
     async def _route_for(self, query: Query) -> tuple[_Route, Query]:
         route = await self._route(query)
@@ -148,13 +159,13 @@ class RemoteProvider(LogitProvider):
                 if api.may_not_continue:
                     await route.client.check_continuation(query)
         if query.tokens and not api.continues:
-            raise NotContinuedError("this chat route cannot continue a reply; use the default method, or rerank.")
+            raise NotContinuedError("this endpoint cannot continue a text; use the default method, or rerank.")
         if query.prompt_tokens is None:
             query = replace(query, prompt_tokens=await api.encode_prompt(query.prompt))
         return route, query
 
     async def _api(self) -> Api:
-        return (await self._route(Query(""))).client.api
+        return (await self._client_for(Query(""))).api
 
     async def _route(self, query: Query) -> _Route:
         text = self._text or await self._text_route()
@@ -162,7 +173,9 @@ class RemoteProvider(LogitProvider):
         guessed = self._api_name == "auto" and type(api) is Completions
         if guessed and text.client.route_is_missing and not (await self._chat_route(api)).client.route_is_missing:
             return await self._chat_route(api)  # An unknown server that turned out to serve chat alone.
-        if isinstance(query.prompt, str) or isinstance(api, Chat):
+        if not api.is_chat and not api.continues:
+            return await self._chat_route(api)  # Its completions route turned out to be chat underneath.
+        if isinstance(query.prompt, str) or api.is_chat:
             return text
         if not api.samples:
             raise InputError("the logits protocol takes no chat messages; pass the prompt as a string.")

@@ -11,15 +11,15 @@ from blackbox_adapters.remote.api import Api, Ask, Json
 from blackbox_adapters.remote.ends import Ends
 from blackbox_adapters.remote.refusals import SMALLEST_CAP_ON_K, Refusals, cap_on_k
 from blackbox_adapters.remote.reply import Choice, Reply
+from blackbox_adapters.remote.schema_notes import SchemaNotes
+from blackbox_adapters.remote.schemas import SchemaForm
+from blackbox_adapters.remote.services import Meaning
 from blackbox_adapters.remote.stream import Received
 from blackbox_adapters.remote.transport import Tally
 from blackbox_mcts import Step, TopTokens
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.errors import NoLogprobsError
-from blackbox_mcts.provider import Hints
 from blackbox_mcts.text.opening import THINK
-
-_OUT_OF_TOKENS = "output limit was reached"  # How OpenAI answers where a model's thoughts take every token.
 
 log = logging.getLogger("blackbox_mcts")
 
@@ -27,7 +27,8 @@ log = logging.getLogger("blackbox_mcts")
 class Sender:
     def __init__(self, api: Api, *, may_lower_top_k: bool) -> None:
         self.api = api
-        self.refusals = Refusals()
+        self.refusals = Refusals(api)
+        self.schema_notes = SchemaNotes(api)
         self.streams = api.streams
         self._may_lower_top_k = may_lower_top_k
         self._where = api.transport.endpoint.shown
@@ -35,26 +36,29 @@ class Sender:
         self._warned = False
 
     async def send(self, ask: Ask, *, retry: bool = True) -> Reply:
-        """Leaves out a field that the server names, then hints, and then lowers a `top_k` that we chose ourselves."""
+        """After a refusal, it leaves out the field that is named, weakens the hints, or lowers our own `top_k`."""
+        ask = self.refusals.within_limits(ask)
         attempt = await self._attempt(ask)
         try:
             return await self.api.transport.generate(
                 attempt.request, read=lambda body: self._read(body, attempt.ask), tally=attempt.tally, retry=retry
             )
+        except faults.InvalidJsonError as error:  # It is a reply like any other, in which the search finds the fault.
+            return Reply(choices=[Choice(text=error.reply, ended=True)])
         except faults.RejectedError as error:
-            if _OUT_OF_TOKENS in error.said:
+            if error.meaning is Meaning.SPENT_ON_THOUGHTS:
                 return Reply(choices=[Choice(text=THINK, length=ask.how.length)])
-            again, ask, cap = self._learn(error, attempt), attempt.ask, cap_on_k(error)
+            again, cap = self._learn(error, ask, attempt), cap_on_k(error)
             is_alone = ask.how.n == len(ask.queries) == 1
             may_be_k = self._may_lower_top_k and ask.top_k > (cap or SMALLEST_CAP_ON_K) and (cap or is_alone)
-            may_be_hints = self.api.hint_fields(ask.hints) and not (may_be_k and cap)
+            may_be_hints = self.api.fields_for_hints(ask) and not (may_be_k and cap)
             if not again and not (may_be_a_limit(error) and (may_be_k or may_be_hints)):
                 raise
         if again:
             return await self.send(again, retry=retry)
         if may_be_hints:
-            reply = await self.send(replace(ask, hints=Hints()), retry=retry)
-            self.refusals.hints.append(ask.hints)
+            reply = await self.send(replace(ask, form=SchemaForm(ask.form + 1)), retry=retry)
+            self.refusals.hints.append((ask.hints, ask.form))
             return reply
         reply = await self.send(replace(ask, top_k=cap or SMALLEST_CAP_ON_K), retry=retry)
         self.refusals.largest_top_k = min(cap or SMALLEST_CAP_ON_K, self.refusals.largest_top_k or ask.top_k)
@@ -62,6 +66,7 @@ class Sender:
 
     async def stream(self, ask: Ask) -> AsyncGenerator[Step, None]:
         """It raises `RejectedError` where only an unstreamed request can show what the server will not take."""
+        ask = self.refusals.within_limits(ask)
         attempt = await self._attempt(ask, streamed=True)
 
         def read(events: AsyncIterator[Any], is_whole: bool) -> AsyncGenerator[Step, None]:
@@ -74,8 +79,13 @@ class Sender:
                 async for step in steps:
                     yield step
             return
+        except faults.InvalidJsonError as error:
+            unsent = "" if attempt.tally.generated_tokens else error.reply
+            for step in await self.steps_of(Choice(text=unsent, ended=True)):
+                yield step
+            return
         except faults.RejectedError as error:
-            if attempt.tally.generated_tokens or not (again := self._learn(error, attempt)):
+            if attempt.tally.generated_tokens or not (again := self._learn(error, ask, attempt)):
                 raise
         async with contextlib.aclosing(self.stream(again)) as steps:
             async for step in steps:
@@ -92,10 +102,12 @@ class Sender:
         top = step.top and await self.tidy(step.top)
         return step if top is step.top else replace(step, top=top)
 
-    def _learn(self, error: faults.RejectedError, attempt: "_Attempt") -> Ask | None:
+    def _learn(self, error: faults.RejectedError, ask: Ask, attempt: "_Attempt") -> Ask | None:
+        if isinstance(error, faults.TooLongError) and self._may_fill_the_context(attempt.ask):
+            return replace(ask, fills_the_context=True)
         if not may_be_a_limit(error):
             return None
-        again = self.refusals.learn(error, attempt.ask, attempt.ours, self.api.server.extra_body)
+        again = self.refusals.learn(error, ask, attempt.ours)
         # Only a reasoning model refuses these, and its hidden thoughts count against the length.
         if again and again.how.thinking_tokens and {"temperature", "top_p"}.intersection(self.refusals.fields):
             self.api.may_think, how = True, again.how
@@ -104,8 +116,15 @@ class Sender:
         return again
 
     async def _attempt(self, ask: Ask, *, streamed: bool = False) -> "_Attempt":
-        ask = replace(self.refusals.within_limits(ask), queries=[await self.api.with_ids(each) for each in ask.queries])
+        queries = [await self.api.with_ids(await self.schema_notes.added_to(query, ask)) for query in ask.queries]
+        ask, context = replace(ask, queries=queries), self.api.context
+        if context and self._may_fill_the_context(ask) and len(queries[0].text.split()) + ask.how.length > context:
+            ask = replace(ask, fills_the_context=True)  # A word is at least one token.
         return _Attempt(self.api, self.refusals, ask, streamed)
+
+    def _may_fill_the_context(self, ask: Ask) -> bool:
+        """A chat route refuses a length that passes the context, and only the server knows the prompt's size."""
+        return self.api.is_chat and self.api.context is not None and not ask.fills_the_context
 
     async def _steps_of_a_stream(
         self, events: AsyncIterator[Any], ask: Ask, tally: Tally
@@ -165,12 +184,20 @@ class _Attempt:
         self.tally = Tally(ask.queries[0].meter, most, expected=sum(query.length for query in ask.queries))
 
     def request(self) -> tuple[str, Json]:
-        api, ask = self._api, self.ask
-        route, body = api.route_of(ask), _merge(api.request(ask), api.hint_fields(ask.hints))
+        api, ask = self._api, self._within_the_context()
+        route, body = api.route_of(ask), _merge(api.request(ask), api.fields_for_hints(ask))
         route, body = api.stream_request(ask, body) if self._streamed else (route, body)
         self.ours = self._refusals.acceptable(body, ask)
-        callers = ask.queries[0].fields if api.takes_openai_fields and len(ask.queries) == 1 else {}
+        callers = api.callers_fields(ask) if len(ask.queries) == 1 else {}
         return route, _merge(_merge(self.ours, callers), api.server.extra_body)
+
+    def _within_the_context(self) -> Ask:
+        """The search leaves room for its prompt, but not for a schema that was added in words."""
+        ask, context = self.ask, self._api.context
+        if context is None or ask.queries[0].prompt_tokens is None:
+            return ask
+        room = context - ask.queries[0].length
+        return replace(ask, how=replace(ask.how, length=room)) if 0 < room < ask.how.length else ask
 
 
 def may_be_a_limit(error: Exception) -> bool:

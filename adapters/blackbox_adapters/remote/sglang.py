@@ -11,11 +11,12 @@ from blackbox_adapters.remote.api import (
     Ask,
     Json,
     bare_tokens,
+    callers_settings,
     one_or_many,
     prompts_of,
     with_the_rest_tokenised,
 )
-from blackbox_adapters.remote.faults import GarbledError, PassingError, PromptError, RejectedError
+from blackbox_adapters.remote.faults import GarbledError, PromptError, RejectedError
 from blackbox_adapters.remote.hints import regex_without
 from blackbox_adapters.remote.reply import Choice, Details, Reply, count, entry
 from blackbox_adapters.remote.stream import Delta, Received
@@ -34,7 +35,7 @@ class SGLang(Api):
     may_copy_samples = True  # Before 1.0, with deterministic inference on.
 
     async def meet(self) -> None:
-        self.context = count((self.server.details or {}).get("max_model_len"))
+        self.context = self.server.context
         self._spellings: dict[int | None, Token] = {}
         with contextlib.suppress(RejectedError, GarbledError):  # From 0.5.23 on.
             self.applies_templates = bool(await self._ids(self._chat([{"role": "user", "content": "Hi"}])))
@@ -68,14 +69,22 @@ class SGLang(Api):
             fields["regex"] = regex_without(hints.avoid)
         return {"sampling_params": fields} if fields else {}
 
+    def callers_fields(self, ask: Ask) -> Json:
+        penalties = "frequency_penalty", "presence_penalty", "repetition_penalty"
+        settings = callers_settings(ask, "top_k", "min_p", "logit_bias", *penalties)
+        if settings.get("top_k") == 0:  # Elsewhere that means no limit.
+            settings["top_k"] = -1
+        return {"sampling_params": settings}
+
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
         """Each event repeats the whole reply so far, unless the server was started with incremental output."""
         choice, meta = _choice(event, tempered=ask.how.temperature not in (0, 1)), event["meta_info"]
         generated = count(meta.get("completion_tokens"))
         repeats = generated in (None, len(choice.entries)) or not choice.entries
+        old_characters, old_tokens = (received.characters, received.tokens) if repeats else (0, 0)
         return Delta(
-            text=choice.text.rstrip("\ufffd")[received.characters * repeats :],
-            entries=choice.entries[received.tokens * repeats :],
+            text=choice.text.rstrip("\ufffd")[old_characters:],
+            entries=choice.entries[old_tokens:],
             is_last=bool(meta.get("finish_reason")),
             ended=choice.ended,
             prompt_tokens=count(meta.get("prompt_tokens")),
@@ -107,9 +116,10 @@ class SGLang(Api):
                 body = self.named({"prompt": [f"a {token.text}" for token in new], "add_special_tokens": False})
                 rows = await self.transport.look_up("/tokenize", body, read=lambda got: list(map(list, got["tokens"])))
                 spaced = [token for token, ids in zip(new, rows, strict=False) if ids[1:] == [token.id]]
-            self._spellings |= {token.id: replace(token, data=b" " * (token in spaced) + token.data) for token in new}
+            for token in new:
+                self._spellings[token.id] = replace(token, data=b" " + token.data) if token in spaced else token
         return TopTokens(
-            {self._spellings[each.id] if each in bare else each: own for each, own in top.logprobs.items()}
+            {self._spellings[token.id] if token in bare else token: value for token, value in top.logprobs.items()}
         )
 
     def _chat(self, messages: Sequence[Message]) -> Json:
@@ -131,8 +141,6 @@ def _choice(result: Any, *, tempered: bool) -> Choice:
     """Values are reported after temperature, so at any other than 1 they are dropped."""
     meta = result["meta_info"]
     finish = meta.get("finish_reason") or {}
-    if finish.get("type") == "abort":
-        raise PassingError("SGLang aborted the request; check the server, or try later.", status=503)
     end = finish.get("matched")
     tops = meta.get("output_top_logprobs") or []
     entries = []

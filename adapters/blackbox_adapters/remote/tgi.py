@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from blackbox_adapters.remote.api import MOST_STOPS, Api, Ask, Json
+from blackbox_adapters.remote.api import MOST_STOPS, Api, Ask, Json, callers_settings
 from blackbox_adapters.remote.hints import regex_without
 from blackbox_adapters.remote.reply import PROMPT_TOKENS_HEADER, Choice, Entry, Reply, count, entry
 from blackbox_adapters.remote.stream import Delta, Received
@@ -43,6 +43,9 @@ class Tgi(Api):
             fields["grammar"] = {"type": "regex", "value": regex_without(hints.avoid)}
         return {"parameters": fields} if fields else {}
 
+    def callers_fields(self, ask: Ask) -> Json:
+        return {"parameters": _callers_parameters(ask)}
+
     def stream_request(self, ask: Ask, body: Json) -> tuple[str, Json]:
         return "/generate_stream", body
 
@@ -58,9 +61,19 @@ class Tgi(Api):
         )
 
 
+def _callers_parameters(ask: Ask) -> Json:
+    """TGI refuses a `top_k` that means no limit, and any other would turn sampling on."""
+    parameters = callers_settings(ask, "frequency_penalty", "repetition_penalty")
+    top_k = ask.queries[0].fields.get("top_k")
+    if ask.how.temperature and isinstance(top_k, int) and top_k > 0:
+        parameters["top_k"] = top_k
+    return parameters
+
+
 def _is_raw(ask: Ask) -> bool:
-    """Values are reported after temperature and truncation, so with either they are dropped."""
-    return ask.how.temperature == 0 or ask.how.temperature == ask.how.top_p == 1
+    """Values are reported after temperature, truncation and penalties, so with any of them they are dropped."""
+    is_neutral = ask.how.temperature == 0 or ask.how.temperature == ask.how.top_p == 1
+    return is_neutral and not _callers_parameters(ask)
 
 
 def _entry(token: Any, others: Any, raw: bool = True) -> Entry:

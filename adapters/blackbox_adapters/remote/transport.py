@@ -17,6 +17,7 @@ from blackbox_adapters.remote.endpoint import Endpoint
 from blackbox_adapters.remote.events import STREAM_TYPES, Events
 from blackbox_adapters.remote.limiter import Limiter
 from blackbox_adapters.remote.reply import PROMPT_TOKENS_HEADER, Details, Reply
+from blackbox_adapters.remote.session import Session
 from blackbox_adapters.remote.turnstile import Turnstile
 from blackbox_mcts import Meter, ProviderError, Step
 from blackbox_mcts.billing.budget import Bill
@@ -27,7 +28,6 @@ T = TypeVar("T")
 Request = Callable[[], tuple[str, Any]]
 
 MAX_REPLY_BYTES = 64 * 2**20
-_KEEP_ALIVE = 4  # Seconds. Several servers drop a connection after 5, and aiohttp never resends a POST.
 _FIRST_CONTACT_ATTEMPTS = 3  # Before any success, a refused connection or an odd reply is most likely a wrong URL.
 _BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=4)
 _JITTER = tenacity.wait_random(0, 0.1)
@@ -37,10 +37,9 @@ _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowErr
 
 @dataclass(frozen=True)
 class _Connection:
-    session: aiohttp.ClientSession
+    session: Session
     limiter: Limiter
     turnstile: Turnstile
-    keeper: AsyncGenerator[aiohttp.ClientSession, None]
 
 
 @dataclass
@@ -120,8 +119,8 @@ class Transport:
             async with self._billed(tally) as connection, self._respond(connection, *request()) as response:
                 is_whole = response.status != 200 or response.content_type not in STREAM_TYPES
                 events = self._whole(response) if is_whole else self._events(response)
-                async with contextlib.aclosing(events), contextlib.aclosing(read(events, is_whole)) as own:
-                    async for step in own:
+                async with contextlib.aclosing(events), contextlib.aclosing(read(events, is_whole)) as received:
+                    async for step in received:
                         self._succeeded(connection)
                         yield step
 
@@ -148,11 +147,8 @@ class Transport:
 
     async def aclose(self) -> None:
         while self._connections:
-            loop, connection = self._connections.popitem()
-            if loop is asyncio.get_running_loop():
-                await connection.keeper.aclose()
-            else:  # That loop may be blocked on this very call, so do not wait for it.
-                _close_soon(loop, connection.keeper)
+            _, connection = self._connections.popitem()
+            await connection.session.aclose()
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]], attempts: int) -> T:
         def is_last(state: tenacity.RetryCallState) -> bool:
@@ -207,14 +203,14 @@ class Transport:
     @contextlib.asynccontextmanager
     async def _respond(self, connection: _Connection, route: str, body: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving it before the body's end closes the connection, which is how a stream is hung up."""
-        endpoint = self.endpoint
+        endpoint, headers = self.endpoint, await self.endpoint.current_headers()
         with self._explained():
             async with asyncio.timeout(self._timeout):
-                response = await connection.session.request(
+                response = await connection.session.http.request(
                     "GET" if body is None else "POST",
                     endpoint.url(route),
                     json=body,
-                    headers=endpoint.headers,
+                    headers=headers,
                     proxy=endpoint.proxy,
                     allow_redirects=False,  # A redirect would take the key to another host.
                 )
@@ -297,23 +293,10 @@ class Transport:
         loop = asyncio.get_running_loop()
         if loop not in self._connections:
             self._connections = {old: kept for old, kept in self._connections.items() if not old.is_closed()}
-            keeper = _keep_session(self._timeout)
-            self._connections[loop] = _Connection(await anext(keeper), Limiter(*self._pacing), Turnstile(), keeper)
-            weakref.finalize(self, _close_soon, loop, keeper).atexit = False
+            session = await Session.open(self._timeout)
+            self._connections[loop] = _Connection(session, Limiter(*self._pacing), Turnstile())
+            weakref.finalize(self, session.close_soon).atexit = False
         return self._connections[loop]
-
-
-async def _keep_session(timeout: float) -> AsyncGenerator[aiohttp.ClientSession, None]:
-    """A generator, because a loop closes those when it ends: a provider that is never closed leaks nothing."""
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
-    limits = aiohttp.ClientTimeout(sock_connect=min(timeout, 10))
-    async with aiohttp.ClientSession(connector=connector, timeout=limits) as session:
-        yield session
-
-
-def _close_soon(loop: asyncio.AbstractEventLoop, keeper: AsyncGenerator[aiohttp.ClientSession, None]) -> None:
-    if loop.is_running():
-        loop.call_soon_threadsafe(lambda: loop.create_task(keeper.aclose()))
 
 
 def _parse(data: bytes | bytearray) -> Any:

@@ -8,7 +8,6 @@ from blackbox_adapters.remote.api import MOST_STOPS, Ask, Json, bare_tokens, wit
 from blackbox_adapters.remote.faults import PromptError, RejectedError
 from blackbox_adapters.remote.hints import regex_without
 from blackbox_adapters.remote.openai import Completions
-from blackbox_adapters.remote.services import SERVICES
 from blackbox_mcts import Query, Token
 from blackbox_mcts.provider import Hints, Prompt
 from blackbox_mcts.text.messages import Message, begun_reply
@@ -21,8 +20,7 @@ class Vllm(Completions):
     is_generic = False
 
     async def meet(self) -> None:
-        context = (self.server.details or {}).get("max_model_len")
-        self.context = context if isinstance(context, int) else None
+        self.context = self.server.context
         self.takes_schema = True
         with contextlib.suppress(RejectedError):  # A model that thinks has a token for it.
             self.may_think = len(await self._ids({"prompt": THINK, "add_special_tokens": False})) == 1
@@ -59,7 +57,7 @@ class Vllm(Completions):
         )
 
     def _chat(self, messages: Sequence[Message]) -> Json:
-        continuing = {} if begun_reply(messages) is None else SERVICES["vllm"].fields
+        continuing = {} if begun_reply(messages) is None else self.service.fields
         return {"messages": list(messages), **continuing} | self.template_fields
 
     async def _ids(self, body: Json) -> list[Token]:
