@@ -4,9 +4,12 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from blackbox_adapters.remote.probe import Findings, probe
+from blackbox_adapters.remote.suite import CAP
 from blackbox_mcts.cli.assembly import build_remote_provider
 from blackbox_mcts.cli.terminal import show, show_json
 from blackbox_mcts.runtime.loop import run_blocking
+
+_VERDICTS = {True: "works", False: "does not work", None: "not tried"}
 
 
 def run(flags: Namespace) -> int:
@@ -17,7 +20,14 @@ def run(flags: Namespace) -> int:
     else:
         for name, value in _rows(findings).items():
             show(f"{name:28}{value}")
+        show("")
+        for name, outcome in findings.jobs.items():
+            show(f"{name:12}{_VERDICTS[outcome.works]:16}{outcome.detail}")
         show("\n" + "\n".join(findings.bill))
+        show(
+            f"\nThis probe took {findings.requests} requests: ${findings.cost:.4f} at ${CAP.price_in} in and "
+            f"${CAP.price_out} out for a million tokens. It stops at ${CAP.max_cost}."
+        )
     return 0
 
 
@@ -39,5 +49,4 @@ def _rows(findings: Findings) -> dict[str, object]:
         "context": f"{findings.context} tokens" if findings.context else "not reported",
         "latency": f"{findings.latency_seconds * 1000:.0f} ms",
         "methods that work": ", ".join(findings.methods),
-        "this probe took": f"{findings.requests} requests",
     }

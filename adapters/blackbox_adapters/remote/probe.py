@@ -1,4 +1,4 @@
-"""What an endpoint can do, found with a handful of tiny requests."""
+"""What an endpoint can do, found with a handful of tiny requests and then with the suite of jobs."""
 
 import contextlib
 import time
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from blackbox_adapters.remote.faults import NotContinuedError
 from blackbox_adapters.remote.provider import RemoteProvider
-from blackbox_adapters.remote.services import SERVICES
+from blackbox_adapters.remote.suite import CAP, JOBS, Outcome, Trial, run_job
 from blackbox_mcts import InputError, Meter, PrefixError, ProviderError, Query, Sampling, Span, Token
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.text.opening import is_thinking
@@ -30,6 +30,8 @@ class Findings:
     chat: "ChatFindings | None"  # None if it takes no messages.
     refused_fields: list[str]
     bill: list[str]  # What the findings mean for it.
+    jobs: dict[str, Outcome]
+    cost: float  # At the prices of `suite.CAP`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +44,14 @@ class ChatFindings:
 
 
 async def probe(provider: RemoteProvider) -> Findings:
-    meter = Meter()
+    meter = Meter(CAP)
     before = await provider.capabilities_for(Query(""))
     query = Query("The weather today is", top_k=before.top_k, meter=meter)
     how = Sampling(1, length=1, seed=1, needs_logprobs=False)
     try:
         await provider.sample(query, how)  # This one may also wait for the model to load.
+        if before.may_not_continue and not before.chat_route:  # Its completions route may be chat underneath.
+            await provider.sample(replace(query, tokens=[Token(b" fine")]), how)
     except ProviderError:
         if (await provider.capabilities_for(query)).chat_route == before.chat_route:
             raise
@@ -70,8 +74,15 @@ async def probe(provider: RemoteProvider) -> Findings:
 
     chat, api = await _probe_chat(provider, meter), await provider._api()
     continues = chat.continues if abilities.chat_route and chat else abilities.continues
-    trees = ["mcts", *["ppl-mcts"] * bool(top_k)] if continues else []
+    methods = ["rerank", "sample", "vote"]
+    if continues:
+        methods = ["mcts", "ppl-mcts", *methods] if top_k else ["mcts", *methods]
     routes = filter(None, [provider._text, provider._chat])
+    refused_fields = sorted({name for route in routes for name in route.client.sender.refusals.fields})
+
+    trial = Trial(provider, takes_messages=chat is not None, context=abilities.context)
+    trial.count(meter)
+    jobs = {name: await run_job(name, trial) for name in JOBS}
     return Findings(
         api=api.name,
         model=api.server.model,
@@ -82,11 +93,13 @@ async def probe(provider: RemoteProvider) -> Findings:
         many_prompts=many_prompts,
         context=abilities.context,
         latency_seconds=round(latency, 4),
-        methods=[*trees, "rerank", "sample", "vote"],
-        requests=meter.spent.requests,
+        methods=methods,
+        requests=trial.requests,
         chat=chat,
-        refused_fields=sorted({name for route in routes for name in route.client.sender.refusals.fields}),
-        bill=_bill(chat, continues, SERVICES[api.server.service].bills_in_full),
+        refused_fields=refused_fields,
+        bill=_bill(chat, continues, api.service.bills_in_full),
+        jobs=jobs,
+        cost=round(trial.cost, 6),
     )
 
 
@@ -95,7 +108,7 @@ async def _probe_chat(provider: RemoteProvider, meter: Meter) -> ChatFindings | 
     how = Sampling(1, length=_TOKENS_OF_A_CHAT, seed=1, temperature=0, needs_logprobs=False)
     try:
         steps = [step async for step in provider.stream(query, how)]
-        client, thinks = (await provider._route(query)).client, is_thinking("".join(each.token.text for each in steps))
+        client, thinks = await provider._client_for(query), is_thinking("".join(step.token.text for step in steps))
         if client.api.continues and not thinks:
             with contextlib.suppress(NotContinuedError, PrefixError):
                 await provider.sample(replace(query, tokens=[Token(b"One, two, three,")]), replace(how, length=8))
