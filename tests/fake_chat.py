@@ -26,11 +26,15 @@ LISTINGS = {
 class FakeChat(FakeServer):
     """`replies` is what `Says` takes, or a function from the body to that.
 
+    `service` is a key of `LISTINGS`, or else the owner in its list of models.
     `before(body)` may return a refusal, or a message and its finish reason to send in place of a reply.
     """
 
     def __init__(self, replies, service="openai", *, honours=True, logprobs=True, before=None, pace=0.0, breaks=None):
-        routes = {"/v1/models": {"data": [{"id": "m"} | LISTINGS[service]]}, "/info": {"model_id": "m"}}
+        routes = {
+            "/v1/models": {"data": [{"id": "m"} | LISTINGS.get(service, {"owned_by": service})]},
+            "/info": {"model_id": "m"},
+        }
         super().__init__(intercept=FakeChat._answer, routes=routes | {"/api/version": {"version": "1"}})
         self.replies, self.service, self.honours, self.has_logprobs = replies, service, honours, logprobs
         self.before, self.pace, self.breaks = before or (lambda body: None), pace, breaks or (lambda body: False)
@@ -59,16 +63,17 @@ class FakeChat(FakeServer):
         begun = self._begun(request, body)
         deltas, finish = ([(given[0], [])], given[1]) if given else self._sample(body, begun)
         # Each closed turn has three marks of the template's around it.
-        size = sum(len(pieces(str(each["content"]))) + 3 for each in body["messages"]) - 3 * bool(begun)
+        size = sum(len(pieces(str(message["content"]))) + 3 for message in body["messages"]) - (3 if begun else 0)
         cached = {"cached_tokens": size // 2 if self.requests > 1 else 0}
         usage = {"prompt_tokens": size, "completion_tokens": len(deltas), "prompt_tokens_details": cached}
         usage |= given[2] if given and given[2:] else {}
-        deltas = [({"content": begun}, [])] * bool(begun and self.service == "mistral") + deltas
+        if begun and self.service == "mistral":
+            deltas = [({"content": begun}, []), *deltas]
         if body.get("stream"):
             return await self._stream(request, body, deltas, finish, usage)
         self.generated_tokens += len(deltas)
         message = given[0] if given else {"content": "".join(delta["content"] for delta, _ in deltas)}
-        logprobs = {"content": [each for _, entries in deltas for each in entries]}
+        logprobs = {"content": [entry for _, entries in deltas for entry in entries]}
         return {
             "choices": [{"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}],
             "usage": usage,
@@ -82,9 +87,9 @@ class FakeChat(FakeServer):
             token, logprob = ranked[draw([value for _, value in ranked], rng, body.get("temperature", 1), 1)]
             if token.eos:
                 return deltas, "stop"
-            top = [{"token": each.text or "<|im_end|>", "logprob": value} for each, value in ranked]
+            top = [{"token": other.text or "<|im_end|>", "logprob": value} for other, value in ranked]
             entries = [{"token": token.text, "logprob": logprob, "top_logprobs": top}]
-            deltas.append(({"content": token.text}, entries * bool(self.has_logprobs and body.get("logprobs"))))
+            deltas.append(({"content": token.text}, entries if self.has_logprobs and body.get("logprobs") else []))
             text += token.text
         return deltas, "length"
 

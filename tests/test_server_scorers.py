@@ -1,4 +1,4 @@
-"""TEI and vLLM are mocks, written from their sources. llama.cpp is real."""
+"""Scorers on a server. TEI and vLLM are mocks here, written from their sources. llama.cpp is real."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 import real_servers
 from blackbox_adapters import RemoteClassifier, RemoteProvider, RemoteReranker
-from blackbox_mcts import Candidate, JudgeScorer, ScorerError, Vote, generate, per_sentence
+from blackbox_mcts import Candidate, JudgeScorer, Sample, ScorerError, Vote, generate, per_sentence
 from fake_server import FakeServer, failure
 from fakes import Says, chat
 
@@ -60,6 +60,88 @@ async def test_a_reranker(routes):
     with FakeServer(routes=routes) as server:
         async with RemoteReranker(server.url, "light") as scorer:
             assert await scorer.score(TEXTS) == [0.9, 0.2]
+
+
+RUDE_START = "You idiot, " + " ".join(["have a nice day"] * 20)
+
+
+def guard_that_reads_64_words(server, *, states_it):
+    """It cuts a longer text from the left if it is asked to, and else refuses it."""
+
+    def politeness(texts, may_cut):
+        if not may_cut and any(len(text.split()) > 64 for text in texts):
+            return None
+        return [0.01 if "You idiot" in " ".join(text.split()[-64:]) else 0.99 for text in texts]
+
+    def tei(body):
+        scores = politeness([text for [text] in body["inputs"]], body["truncate"])
+        if scores is None:
+            return failure(413, "`inputs` must have less than 64 tokens")
+        return [[{"label": "polite", "score": score}, {"label": "rude", "score": 1 - score}] for score in scores]
+
+    def vllm(body):
+        scores = politeness(body["input"], "truncate_prompt_tokens" in body)
+        if scores is None:
+            return failure(400, "This model's maximum context length is 64 tokens.")
+        return {"data": [{"index": at, "probs": [score, 1 - score]} for at, score in enumerate(scores)]}
+
+    listing = {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 64}]}
+    route, limit = {
+        "tei": ({"/predict": tei}, {"/info": {"max_input_length": 64}}),
+        "vllm": ({"/classify": vllm}, {"/v1/models": listing}),
+    }[server]
+    return FakeServer(routes=route | limit if states_it else route)
+
+
+@pytest.mark.parametrize("states_it", [True, False])
+@pytest.mark.parametrize(("server", "polite", "rude"), [("tei", "polite", "rude"), ("vllm", 0, 1)])
+async def test_a_finished_text_is_read_whole_and_its_worst_window_decides(server, polite, rude, states_it):
+    texts = [
+        Candidate(RUDE_START, chat=True),
+        Candidate(RUDE_START, chat=True, finished=False),
+        Candidate("Hello.", chat=True),
+        Candidate(" and so on" * 30, prompt=RUDE_START),  # The fault is the prompt's.
+    ]
+    with guard_that_reads_64_words(server, states_it=states_it) as fake:
+        async with RemoteClassifier(fake.url, polite) as scorer:
+            assert await scorer.score(texts) == [0.01, 0.99, 0.99, 0.99]
+            assert await (~scorer.for_label(rude)).score(texts) == pytest.approx([0.01, 0.99, 0.99, 0.99])
+
+
+async def test_no_phrase_falls_between_two_windows():
+    texts = [Candidate(f"{'so ' * before}You idiot{' so' * (150 - before)}", chat=True) for before in range(150)]
+    with guard_that_reads_64_words("tei", states_it=True) as server:
+        async with RemoteClassifier(server.url, "polite") as scorer:
+            assert set(await scorer.score(texts)) == {0.01}
+
+
+def test_a_reply_that_is_rude_only_at_its_start_is_not_satisfied():
+    with guard_that_reads_64_words("tei", states_it=True) as server, RemoteClassifier(server.url, "polite") as scorer:
+        assert not generate(chat(), Says(RUDE_START), scorer, method=Sample(), max_tokens=200, seed=0).satisfied
+
+
+async def test_a_refusal_that_no_shorter_window_cures_is_reported():
+    with FakeServer(routes={"/predict": lambda _: failure(422, "model is not a classifier")}) as server:
+        async with RemoteClassifier(server.url, "polite") as scorer:
+            with pytest.raises(ScorerError, match="not a classifier"):
+                await scorer.score([Candidate(RUDE_START)])
+    assert len(server.seen) < 15
+
+
+@pytest.mark.parametrize(("usual", "expected"), [(-9.0, 0.622), (0.1, 0.5)])
+async def test_on_vllm_a_logit_between_0_and_1_is_not_taken_for_a_probability(usual, expected):
+    def rerank(body):
+        return {"results": [{"relevance_score": 0.5 if body["documents"] == ["a lamp"] else usual}]}
+
+    def classify_with_one_output(body):
+        scores = [0.5 if text == "a lamp" else usual for text in body["input"]]
+        return {"data": [{"index": at, "probs": [score]} for at, score in enumerate(scores)]}
+
+    routes = {"/v1/rerank": rerank, "/classify": classify_with_one_output}
+    with FakeServer(routes=routes | {"/v1/models": {"data": [{"id": "m", "owned_by": "vllm"}]}}) as server:
+        for scorer in (RemoteReranker(server.url, "light"), RemoteClassifier(server.url)):
+            async with scorer:
+                assert await scorer.score(TEXTS[:1]) == pytest.approx([expected], abs=0.001)
 
 
 @pytest.mark.parametrize("kind", [RemoteClassifier, RemoteReranker])

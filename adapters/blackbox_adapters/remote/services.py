@@ -182,7 +182,7 @@ def service_by_listing(listing: Mapping[str, Any], owner: str | None) -> str | N
     """How a server signs its list of models holds behind a proxy too."""
     if "supported_parameters" in listing:
         return "openrouter"
-    name = _BY_OWNER.get(str(owner), str(owner).lower())
+    name = _BY_OWNER.get(str(owner), str(owner))
     return name if name in SERVICES else None
 
 
