@@ -188,9 +188,9 @@ def transformers_serve(model, *flags):
 
 
 def litellm(folder, upstream_url):
-    """The proxy, with one model that it takes for OpenAI's."""
+    """The proxy, with one model of a kind for which it turns completions into chat, as it does for most."""
     port = free_port()
-    upstream = {"model": "openai/smol", "api_base": f"{upstream_url}/v1", "api_key": "none"}
+    upstream = {"model": "lm_studio/smol", "api_base": f"{upstream_url}/v1", "api_key": "none"}
     (folder / "litellm.yaml").write_text(
         json.dumps({"model_list": [{"model_name": "smol", "litellm_params": upstream}]})
     )

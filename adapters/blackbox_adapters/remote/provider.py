@@ -90,7 +90,7 @@ class RemoteProvider(LogitProvider):
         return f"RemoteProvider({self._transport.endpoint.shown!r}, model={self._model!r}, api={self._api_name!r})"
 
     async def next_tokens(self, query: Query, /) -> TopTokens:
-        route, query = await self._route_for(query)
+        route, query = await self._route_for(query, is_for_a_top_list=True)
         if query.fields:  # One request has one set of them.
             [top] = await route.client.top_lists([query])
             if isinstance(top, Exception):
@@ -150,15 +150,17 @@ class RemoteProvider(LogitProvider):
     async def _client_for(self, query: Query) -> Client:
         return (await self._route(query)).client
 
-    async def _route_for(self, query: Query) -> tuple[_Route, Query]:
+    async def _route_for(self, query: Query, *, is_for_a_top_list: bool = False) -> tuple[_Route, Query]:
         route = await self._route(query)
         api = route.client.api
-        is_begun = query.tokens or (not isinstance(query.prompt, str) and begun_reply(query.prompt))
-        if is_begun and api.may_not_continue:
+        # A completions route that is chat underneath gets even the first top list wrong.
+        must_continue = query.tokens or (is_for_a_top_list and not api.is_chat)
+        is_begun = not isinstance(query.prompt, str) and begun_reply(query.prompt)
+        if (must_continue or is_begun) and api.may_not_continue:
             async with self._lock():
                 if api.may_not_continue:
                     await route.client.check_continuation(query)
-        if query.tokens and not api.continues:
+        if must_continue and not api.continues:
             raise NotContinuedError("this endpoint cannot continue a text; use the default method, or rerank.")
         if query.prompt_tokens is None:
             query = replace(query, prompt_tokens=await api.encode_prompt(query.prompt))

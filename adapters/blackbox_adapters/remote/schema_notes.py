@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from blackbox_adapters.remote.api import Api, Ask
 from blackbox_adapters.remote.schemas import with_the_schema_in_words
-from blackbox_mcts import Candidate, InputError, JsonSchema, Meter, Query, Token
+from blackbox_mcts import BlackboxError, Candidate, JsonSchema, Meter, Query, Token
 from blackbox_mcts.text.opening import END_OF_THINKING, thoughts_in
 
 _REMEMBERED_SCHEMAS = 100
@@ -50,5 +50,5 @@ class SchemaNotes:
 def _breaks(schema: str, answer: str, *, finished: bool) -> bool:
     try:
         return JsonSchema(json.loads(schema)).violation(Candidate(answer, chat=True, finished=finished)) is not None
-    except InputError:  # A user's own constraint may hint at a schema that we cannot check.
+    except BlackboxError:  # A user's own constraint may hint at a schema that we cannot check.
         return False

@@ -35,7 +35,7 @@ def forms_that_suit(schema: str, forms: Iterable[SchemaForm]) -> list[SchemaForm
     unsuited = set()
     if not isinstance(parsed, dict) or parsed.get("type") != "object":
         unsuited = {SchemaForm.STRICT, SchemaForm.JSON_MODE}
-    elif "anyOf" in parsed or not _can_be_strict(parsed):
+    elif not _can_be_strict(parsed):
         unsuited = {SchemaForm.STRICT}
     return [form for form in forms if form not in unsuited]
 
@@ -66,7 +66,8 @@ def _can_be_strict(schema: Any) -> bool:
     if _has_type(schema, "object"):
         keys = set(schema.get("properties", ()))
         takes_other_keys = schema.get("additionalProperties", not keys) is not False
-        if takes_other_keys or keys != set(schema.get("required", ())):
+        has_keys_elsewhere = "anyOf" in schema or "$ref" in schema
+        if takes_other_keys or has_keys_elsewhere or keys != set(schema.get("required", ())):
             return False
     return all(map(_can_be_strict, _parts(schema)))
 

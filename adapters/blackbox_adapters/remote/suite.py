@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ from blackbox_mcts.scorer import ScorerLike
 CAP = Budget(max_cost=0.05, price_in=3, price_out=15)
 
 _THINKING_TOKENS = 400  # With more, one request of a reasoning model could take most of the cap.
+_MOST_REQUESTS = 16  # For one generation, so that a job which keeps failing leaves money for the others.
 _CAPITAL = {"type": "object", "properties": {"capital": {"type": "string"}}, "required": ["capital"]}
 _WEATHER = {
     "name": "get_weather",
@@ -63,9 +65,10 @@ class Trial:
         return [{"role": "user", "content": request}] if self.takes_messages else f"{request}\nAnswer:"
 
     async def generate(self, prompt: Prompt, scorer: ScorerLike | None = None, **options: Any) -> Result:
-        result = None
+        samples = (await self.provider.capabilities_for(Query(prompt))).samples  # If not, a token is a request.
+        budget, result = replace(self.budget_left, max_requests=_MOST_REQUESTS if samples else None), None
+        options |= {"seed": 0, "max_thinking_tokens": _THINKING_TOKENS, "budget": budget}
         try:
-            options |= {"seed": 0, "max_thinking_tokens": _THINKING_TOKENS, "budget": self.budget_left}
             result = await agenerate(prompt, self.provider, scorer, **options)
         except BlackboxError as error:
             result = error.partial
@@ -74,7 +77,7 @@ class Trial:
             if result:
                 self.requests += result.usage.requests
                 self.cost += result.usage.cost or 0
-        if result.finish_reason == "budget":
+        if result.finish_reason == "budget" and result.usage.requests < (budget.max_requests or math.inf) - 1:
             raise BudgetError("the cap was reached")
         return result
 
@@ -109,7 +112,7 @@ async def _tool_call(trial: Trial) -> Outcome:
     prompt = trial.prompt("What is the weather in Oslo?")
     result = await trial.generate(prompt, request_fields=fields, temperature=0, max_tokens=60)
     if not result.tool_calls:
-        return Outcome(False, "a call was required, and the reply had none; check the model's chat template")
+        return Outcome(False, "a call was required, and none came; check the server's chat template and tool parser")
     function = result.tool_calls[0]["function"]
     return Outcome(function["name"] == _WEATHER["name"], f"it called {function['name']}({function['arguments']:.60})")
 
@@ -149,6 +152,8 @@ async def _overflow(trial: Trial) -> Outcome:
 
 
 def _outcome_of(result: Result, success: str) -> Outcome:
+    if result.finish_reason == "budget":
+        return Outcome(False, f"not satisfied after {result.usage.requests} requests")
     return Outcome(True, success) if result.satisfied else Outcome(False, f"not satisfied: {result.reason}")
 
 
