@@ -96,7 +96,7 @@ def test_probe(server, cli):
     assert (found["api"], found["methods"]) == (api, ["mcts", "ppl-mcts", "rerank", "sample", "vote"])
     assert (found["many_samples"], found["many_prompts"]) == (api == "llamacpp", api in ("llamacpp", "logits"))
     assert found["top_k"] >= 19
-    assert found["requests"] <= 12
+    assert (found["jobs"]["ppl-mcts"]["works"], found["cost"] <= 0.05) == (True, True)
 
 
 def test_llama_cpp_starts_an_empty_prompt_and_refuses_chat_for_gpt2(llama_url):
@@ -213,7 +213,7 @@ def test_a_begun_reply_is_continued_everywhere(chat_url, chat_model, smollm2):
             generate(BEGUN, each, temperature=0, max_tokens=3).text for each in (smollm2, chat_model, closed, by_chat)
         }
         with pytest.raises(InputError, match="cannot continue"):
-            generate(chat(), closed_chat, method=MCTS())
+            generate(chat(), closed_chat, method=PPLMCTS())
     assert [text[0] for text in texts] == [" "]
 
 

@@ -87,7 +87,7 @@ def test_a_whole_stream_is_billed_as_the_server_counts_it(max_tokens):
 
 def test_a_violation_hangs_up_and_is_billed_for_the_tokens_received():
     with FakeServer(counting, intercept=streaming(delay=0.002)) as server:
-        result = run(server, Ban(["w10"]))
+        result = run(server, Ban(["w10"], on_fail="rewind"))
     assert result.tokens[9:12] == (" w9", " x10", " w11")
     assert (result.usage.requests, result.usage.generated_tokens) == (2, 12 + 89)
     assert server.sent < 170
@@ -123,7 +123,7 @@ def test_a_stream_that_falls_silent_times_out_and_goes_on():
 
 def test_a_server_that_ignores_stream_is_asked_for_growing_pieces_after_a_rewind():
     with FakeServer(counting) as server:
-        result = run(server, Ban(["w10", "w20"]))
+        result = run(server, Ban(["w10", "w20"], on_fail="rewind"))
     assert (result.satisfied, len(result.tokens)) == (True, 100)
     assert [body["max_tokens"] for body in server.bodies] == [100, 16, 16, 32, 31]
 
@@ -136,14 +136,14 @@ def test_a_server_that_refuses_streams_is_asked_once():
 
 def test_a_cache_replays_streams_that_were_hung_up(tmp_path):
     with FakeServer(counting, intercept=streaming()) as server:
-        first, again = (run(server, Ban(["w10", "w50"]), cache=tmp_path / "c.db") for _ in range(2))
+        first, again = (run(server, Ban(["w10", "w50"], on_fail="rewind"), cache=tmp_path / "c.db") for _ in range(2))
     assert (again.text, first.usage.requests, again.usage.requests) == (first.text, 3, 0)
 
 
 @given(st.integers(0, 300))
 def test_a_cap_on_cost_holds_and_buys_what_it_can(cap):
     with FakeServer(counting, intercept=streaming()) as server:
-        result = run(server, Ban(["w10"]), budget=Budget(max_cost=cap / 1e6, price_in=0, price_out=1))
+        result = run(server, Ban(["w10"], on_fail="rewind"), budget=Budget(max_cost=cap / 1e6, price_in=0, price_out=1))
     assert result.usage.generated_tokens <= cap
     assert len(result.tokens) >= min(cap, 100) - 3
 

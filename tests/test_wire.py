@@ -14,7 +14,6 @@ from blackbox_adapters.remote.endpoint import Endpoint
 from blackbox_adapters.remote.faults import classify, error_in
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import (
-    MCTS,
     PPLMCTS,
     BlackboxError,
     InputError,
@@ -30,6 +29,7 @@ from blackbox_mcts.cli import flags
 from fake_server import FakeServer, completion, failure
 from fakes import DATA, END
 from mutations import mutated
+from recordings import read_exchanges
 
 RECORDED = {
     file.stem: json.loads(file.read_text(encoding="utf-8"))["reply"] for file in sorted((DATA / "replies").iterdir())
@@ -272,9 +272,8 @@ def test_no_tree_is_built_on_a_chat_route(api, prompt, caplog):
         assert (result.method, result.usage.requests) == ("rerank", server.requests)
         assert "rerank" in caplog.text
         assert all(body["messages"] == [{"role": "user", "content": "Hi"}] for body in server.bodies[1:])
-        for method in (MCTS(), PPLMCTS()):
-            with pytest.raises(InputError, match="cannot continue"):
-                generate(prompt, model, method=method)
+        with pytest.raises(InputError, match="cannot continue"):
+            generate(prompt, model, method=PPLMCTS())
     assert server.requests == result.usage.requests
 
 
@@ -329,6 +328,12 @@ def test_recorded_overflows(name):
 
 
 SAMPLES = [*DOCUMENTED.items(), *((api_of(name), reply["body"]) for name, reply in RECORDED.items())]
+SAMPLES += [
+    (api, json.loads(exchange["reply"]))
+    for api, route in (("vllm", "/v1/completions"), ("sglang", "/generate"))
+    for exchange in read_exchanges(api)
+    if (exchange["path"], exchange["type"]) == (route, "application/json")
+]
 
 
 @pytest.mark.parametrize("api", APIS)
