@@ -44,7 +44,9 @@ CANNOT = {
     ("sglang", "tool call"): NO_CALL,
     ("litellm", "tool call"): NO_CALL,
     ("transformers", "tool call"): NO_CALL,
-    ("transformers", "schema"): "not satisfied",  # It has no grammar, and so small a model does not heed words.
+    # It can only be asked again, in words, which so small a model does not heed.
+    ("transformers", "ban"): "is banned",
+    ("transformers", "schema"): "not satisfied",
     ("transformers", "ppl-mcts"): "gives no log-probabilities",
 }
 
