@@ -19,6 +19,9 @@ from blackbox_mcts.text.messages import begun_reply, calls_of, media_in, text_of
 
 Prompt = str | Sequence[Mapping[str, Any]]  # A text to continue, or chat messages as in OpenAI's API.
 
+# Ends an identity with the weights behind a served name. Stored results that lack this part belong to the first model
+# that takes them up.
+WITH_WEIGHTS = " with the weights "
 MAX_PROMPT_CHARACTERS = 4_000_000
 
 _SMALLEST_PIECE = 16  # Tokens.
@@ -153,6 +156,7 @@ class Ending:
     _: KW_ONLY
     message: str = ""  # The words of a refusal.
     tool_calls: Sequence[Mapping[str, Any]] = ()  # As in OpenAI's API.
+    reasoning_details: Sequence[Mapping[str, Any]] = ()  # OpenRouter's, which it wants back with the calls' results.
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ class Completion:
     value: Any = field(default=None, hash=False)  # The parsed object, the label, or a vote's answer.
     confidence: dict[str, float] | None = field(default=None, hash=False)  # For each JSON pointer.
     tool_calls: list[dict[str, Any]] | None = field(default=None, hash=False)  # As in OpenAI's API.
+    reasoning_details: list[dict[str, Any]] | None = field(default=None, hash=False)  # To send back with the calls.
     logprobs: list[dict[str, Any]] | None = field(default=None, hash=False)  # Likewise, if they were asked for.
 
     def _plain(self) -> dict[str, Any]:

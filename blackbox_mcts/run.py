@@ -264,7 +264,7 @@ class Run:
             temperature=options.style.temperature,
             top_k=query.top_k,
             continues=self._model.abilities.continues,
-            samples=self._model.abilities.samples,
+            samples=bool(self._model.abilities.samples),
             has_soft_scorers=bool(self._soft_scorers),
             step=min(steps, key=lambda step: step == "reply", default=None),
             has_format=bool(builder.formats),

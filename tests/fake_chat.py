@@ -72,7 +72,8 @@ class FakeChat(FakeServer):
         if body.get("stream"):
             return await self._stream(request, body, deltas, finish, usage)
         self.generated_tokens += len(deltas)
-        message = given[0] if given else {"content": "".join(delta["content"] for delta, _ in deltas)}
+        message = {name: value for delta, _ in deltas for name, value in delta.items()}
+        message = given[0] if given else message | {"content": "".join(delta.get("content", "") for delta, _ in deltas)}
         logprobs = {"content": [entry for _, entries in deltas for entry in entries]}
         return {
             "choices": [{"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}],

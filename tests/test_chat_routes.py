@@ -141,7 +141,7 @@ def test_a_refused_field_is_dropped_or_renamed_and_never_sent_again(method, para
     refused = "max_tokens", "temperature", "top_p", "logprobs"
     with FakeChat(CLEAN, "ollama", before=refusing(*refused, param=param)) as server:
         model = RemoteProvider(f"{server.url}/v1/chat/completions")
-        assert ask(server, provider=model, method=method).text == CLEAN
+        assert ask(server, provider=model, method=method, temperature=0.5).text == CLEAN
         assert sum(any(name in body for name in refused) for body in server.bodies) == len(refused)
         assert ask(server, provider=model).usage.requests == 1
     assert (server.bodies[-1]["max_completion_tokens"], server.bodies[-1]["stream"]) == (2048 + 2048, True)
@@ -226,7 +226,7 @@ def test_an_answer_that_hidden_thoughts_cut_short_is_asked_for_again_or_called_t
 @pytest.mark.parametrize("method", [None, Rerank(pool=1)])
 def test_a_model_that_refuses_top_p_is_given_room_to_think_at_once(method):
     with FakeChat(CLEAN, before=lambda body: refusing("top_p")(body) or thinking_unseen(body)) as server:
-        result = ask(server, max_tokens=20, on_progress=repr, method=method)
+        result = ask(server, max_tokens=20, on_progress=repr, method=method, temperature=0.5)
     assert (result.text, result.usage.reasoning_tokens) == ("Yes, it is.", 18)
 
 

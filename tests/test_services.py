@@ -24,6 +24,7 @@ from blackbox_mcts import (
     Sampling,
     Token,
     generate,
+    generate_batch,
 )
 from blackbox_mcts.provider import Hints
 from fake_chat import FakeChat
@@ -347,6 +348,22 @@ async def test_a_model_that_is_swapped_under_one_name_has_another_identity(owner
         old, new, named_after_its_path, unstated = [await identity(path) for path in ("org/old", "org/new", "m", None)]
     assert len({old, new, unstated}) == 3
     assert named_after_its_path == unstated  # So what earlier releases cached is still found.
+
+
+def test_what_was_stored_without_the_weights_belongs_to_the_first_model_that_takes_it_up(tmp_path):
+    def requests_for(path):
+        server.routes["/v1/models"], sent = {"data": [{"id": "m", "owned_by": "vllm", "root": path}]}, server.requests
+        with RemoteProvider(server.url, api="openai") as model:
+            generate("red", model, seed=0, cache=tmp_path / "cache")
+            if path != "org/new":
+                generate_batch([{"prompt": "red"}], tmp_path / "out.jsonl", model)
+        return server.requests - sent
+
+    with FakeServer() as server:
+        assert requests_for(None) == 2
+        settings = tmp_path / "out.jsonl.state/settings.json"
+        settings.write_text(json.dumps(json.loads(settings.read_text()) | {"format": 2}))
+        assert [requests_for(path) for path in ("org/old", "org/new", "org/old")] == [0, 1, 0]
 
 
 def test_a_fault_that_outlasts_its_attempts_is_a_public_error():

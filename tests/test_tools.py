@@ -18,11 +18,13 @@ from blackbox_mcts import (
     Tool,
     checker,
     generate,
+    generate_batch,
     hard,
     per_sentence,
 )
+from fake_server import failure
 from fakes import chat
-from guarded import Dictated, call_of
+from guarded import Dictated, ask, call_of
 from pages import SERVER, blocks
 from processes import serving
 
@@ -185,8 +187,33 @@ async def test_pydantic_ais_tool_loop_and_output_type_through_serve(route, strea
     with Calling(*turns) as upstream, serving(*upstream.flags) as url:
         async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
             model = getattr(models, route)("any", provider=OpenAIProvider(openai_client=client))
-            agent = pydantic_ai.Agent(model, tools=[cancel], output_type=Outcome, retries=0)
+            agent = pydantic_ai.Agent(model, tools=[cancel], output_type=pydantic_ai.ToolOutput(Outcome), retries=0)
             result = await agent.run("Cancel A-1.", event_stream_handler=read_all if streams else None)
     *_, made, told = upstream.bodies[-1]["messages"]
     assert (result.output, told["content"]) == (Outcome(refund=5), "A-1 is cancelled.")
     assert (made["content"], made["tool_calls"][0]["id"]) == ("On it.", told["tool_call_id"])
+
+
+def test_thoughts_go_back_with_a_calls_result_unless_the_host_refuses_them():
+    details = [{"type": "reasoning.encrypted", "data": "c2ln"}, {"type": "reasoning.text", "text": "swordfish"}]
+
+    def refuse(body):
+        if any("reasoning_content" in message for message in body["messages"]):
+            return failure(400, "'messages.1' : property 'reasoning_content' is unsupported")
+        return None
+
+    with Dictated(before=refuse) as model, serving(*model.flags, "--ban=swordfish") as url:
+        prompt = model.will_say(tool_calls=[GOOD], reasoning_content="Hm.", reasoning_details=details)
+        made = ask(url, prompt, tools=[CANCEL]).choice["message"]
+        assert (made["reasoning_content"], made["reasoning_details"]) == ("Hm.", details[:1])
+        messages = [*chat(prompt), made, {"role": "tool", "tool_call_id": "c1", "content": "Done."}]
+        assert ask(url, "", messages=messages, tools=[CANCEL]).status == 200
+    assert ["reasoning_content" in body["messages"][1] for body in model.bodies[-2:]] == [True, False]
+    assert model.bodies[-1]["messages"][1]["reasoning_details"] == details[:1]
+
+
+def test_a_batch_takes_tools_and_resumes(tmp_path):
+    with Calling(("", [GOOD])) as server, RemoteProvider(f"{server.url}/v1/chat/completions") as model:
+        for _ in range(2):
+            generate_batch([{"prompt": chat("Cancel A-1.")}], tmp_path / "out.jsonl", model, tools=[cancel])
+    assert (server.requests, "A-1" in (tmp_path / "out.jsonl").read_text()) == (1, True)

@@ -109,6 +109,8 @@ def settings_of(job: Job) -> Record:
     method = job.method or MCTS()
     changed = _changed(method) | _changed(job) | _changed(job.budget or Budget())
     settings = {name: value for name, value in changed.items() if name not in _NOT_SETTINGS}
+    if job.tools and job.offer:
+        settings["tools"] = job.offer.fields["tools"]
     return settings | {"method": method.name, "stop": job.stops}
 
 
@@ -134,6 +136,8 @@ def _fingerprints(terms: list[Term], job: Job) -> dict[str, str]:
     """Of the user's functions in the scorers and in the method, such as a vote's `answer`."""
     functions = {name: _functions_in([term]) for name, term in _named(terms)}
     functions |= {name: [value] for name, value in vars(job.method or MCTS()).items() if callable(value)}
+    for tool in job.offer.tools if job.offer else ():
+        functions[f"tool {tool.name}"] = [tool.check] if tool.check else []
     return {name: fingerprint(found) for name, found in functions.items() if found}
 
 

@@ -2,7 +2,8 @@
 
 Format 1 had fixed defaults for the length and the temperature, and one digest for all the scorers of a Python batch.
 Format 2 chose those defaults by the prompt and the scorers, and had a setting for each scorer.
-Format 3 adds `defaults`, the `digests` of functions and files, and a temperature of 1 where `MCTS` was given one.
+Format 3 adds `defaults`, the `digests` of functions and files, the weights behind a served name, and a temperature
+of 1 where `MCTS` was given one.
 """
 
 import hashlib
@@ -10,6 +11,7 @@ import re
 from collections.abc import Iterable
 
 from blackbox_mcts.batch.journal import Record
+from blackbox_mcts.provider import WITH_WEIGHTS
 from blackbox_mcts.scorer import Scorer, terms_of
 
 FORMAT = 3
@@ -44,6 +46,8 @@ def _to_format_2(stored: Record, settings_now: Record, scorers_of_rows: Iterable
 
 def _to_format_3(stored: Record, settings_now: Record) -> Record:
     settings = dict(stored["settings"])
+    if settings.get("provider") == str(settings_now.get("provider")).partition(WITH_WEIGHTS)[0]:
+        settings["provider"] = settings_now["provider"]
     if settings_now.get("temperature") == 1:
         settings.setdefault("temperature", 1.0)
     return {"format": 3, "settings": settings, "defaults": defaults_in(stored), "digests": {}}

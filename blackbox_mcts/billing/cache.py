@@ -10,7 +10,18 @@ from typing import Any
 
 from blackbox_mcts.billing.cache_file import CacheFile
 from blackbox_mcts.errors import InputError
-from blackbox_mcts.provider import Ending, Hints, LogitProvider, Query, Sampling, Span, Step, Token, TopTokens
+from blackbox_mcts.provider import (
+    WITH_WEIGHTS,
+    Ending,
+    Hints,
+    LogitProvider,
+    Query,
+    Sampling,
+    Span,
+    Step,
+    Token,
+    TopTokens,
+)
 
 _HUNG_UP = " hung up"
 _RISE_OF_THE_DEFAULT_LIMIT = 2048 - 512  # Users' caches hold chat replies that were asked for with either.
@@ -21,17 +32,18 @@ class Cached(LogitProvider):
         if identity is None:
             raise InputError("a cache must know which model it holds; set `identity` in the provider's Capabilities.")
         self._provider, self._identity, self._file = provider, identity, CacheFile(path)
+        self._identities: list[str] = []
 
     async def next_tokens(self, query: Query, /) -> TopTokens:
-        key = self._key(query, [sorted(map(_write_token, query.include), key=repr), float(query.temperature)])
-        if (stored := await self._file.get(key)) is not None:
+        keys = await self._keys(query, [sorted(map(_write_token, query.include), key=repr), float(query.temperature)])
+        if (stored := await self._file.get(*keys)) is not None:
             return _read_top(stored)
         top = await self._provider.next_tokens(query)
-        self._file.put(key, _write_top(top))
+        self._file.put(keys[0], _write_top(top))
         return top
 
     async def sample(self, query: Query, how: Sampling, /) -> Sequence[Span]:
-        keys = self._sample_keys(query, how)
+        keys = await self._sample_keys(query, how)
         if stored := await self._file.get(*keys) or await self._ended_sooner(query, how):
             return [Span(tuple(map(_read_step, steps))) for steps in stored]
         spans = await self._provider.sample(query, how)
@@ -41,8 +53,8 @@ class Cached(LogitProvider):
 
     async def stream(self, query: Query, how: Sampling, /) -> AsyncGenerator[Step, None]:
         """A whole stream is stored as a sample. One that was hung up is replayed as far as it got, and ends there."""
-        keys = self._sample_keys(query, replace(how, n=1))
-        if stored := await self._file.get(*keys, keys[0] + _HUNG_UP) or await self._ended_sooner(query, how):
+        keys = await self._sample_keys(query, replace(how, n=1))
+        if stored := await self._file.get(*keys, *_hung_up(keys, query)) or await self._ended_sooner(query, how):
             for written in stored[0]:
                 yield _read_step(written)
             return
@@ -65,21 +77,40 @@ class Cached(LogitProvider):
         if how.length <= _RISE_OF_THE_DEFAULT_LIMIT:
             return None
         lower = replace(how, length=how.length - _RISE_OF_THE_DEFAULT_LIMIT)
-        keys = self._sample_keys(query, lower)
-        stored = await self._file.get(*keys, keys[0] + _HUNG_UP)
+        keys = await self._sample_keys(query, lower)
+        stored = await self._file.get(*keys, *_hung_up(keys, query))
         return stored if stored and all(len(steps) < lower.length for steps in stored) else None
 
-    def _sample_keys(self, query: Query, how: Sampling) -> list[str]:
+    async def _sample_keys(self, query: Query, how: Sampling) -> list[str]:
         """The key to store under, and then the one without hints: any provider may ignore those."""
         settings: list[Any] = [how.n, how.length, how.seed, float(how.temperature), float(how.top_p)]
-        hinted = [[*settings, vars(query.hints)]] if query.hints != Hints() else []
-        return [self._key(query, each) for each in (*hinted, settings)]
+        hinted = await self._keys(query, [*settings, vars(query.hints)]) if query.hints != Hints() else []
+        return [*hinted, *await self._keys(query, settings)]
 
-    def _key(self, query: Query, settings: list[Any]) -> str:
-        asked: list[Any] = [self._identity, query.prompt, list(map(_write_token, query.tokens)), query.top_k, settings]
+    async def _keys(self, query: Query, settings: list[Any]) -> list[str]:
+        asked: list[Any] = [query.prompt, list(map(_write_token, query.tokens)), query.top_k, settings]
         if query.fields:
             asked.append(query.fields)
-        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+        self._identities = self._identities or await self._own_identities()
+        return [_digest([identity, *asked]) for identity in self._identities]
+
+    async def _own_identities(self) -> list[str]:
+        """Replies that were stored without the model's weights belong to the first model that asks for them."""
+        shorter = self._identity.partition(WITH_WEIGHTS)[0]
+        if shorter == self._identity:
+            return [shorter]
+        if (owner := await self._file.get(key := _digest(["owner", shorter]))) is None:
+            self._file.put(key, owner := self._identity)
+        return [self._identity, shorter] if owner == self._identity else [self._identity]
+
+
+def _digest(asked: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+
+
+def _hung_up(keys: list[str], query: Query) -> list[str]:
+    """A stream that was hung up is replayed only under the same hints."""
+    return [key + _HUNG_UP for key in (keys if query.hints == Hints() else keys[: len(keys) // 2])]
 
 
 def _write_token(token: Token) -> list[Any]:

@@ -18,7 +18,7 @@ def completion_of(rating: Rating, gate: Gate, logprobs: int | None) -> Completio
     objection = rating.objection
     if prefix.finish and not rating.is_rated:  # The time ran out before the scorers saw it.
         objection = gate.objection(prefix, (), None) or "the budget ran out before the text was checked; raise it"
-    has_calls = prefix.step.ending and prefix.step.ending.tool_calls and rating.satisfied
+    ending = prefix.step.ending if rating.satisfied else None
     return Completion(
         text=text,
         tokens=tuple(text[start:end] for _, start, end in prefix.spans()),
@@ -33,7 +33,8 @@ def completion_of(rating: Rating, gate: Gate, logprobs: int | None) -> Completio
         reasoning=thoughts_in(prefix.opening),
         value=rating.value,
         confidence=gate.confidence_of(prefix) if rating.is_valid else None,
-        tool_calls=list(map(dict, prefix.step.ending.tool_calls)) if prefix.step.ending and has_calls else None,
+        tool_calls=list(map(dict, ending.tool_calls if ending else ())) or None,
+        reasoning_details=list(map(dict, ending.reasoning_details if ending else ())) or None,
         logprobs=None if logprobs is None else _logprobs(prefix, logprobs),
     )
 

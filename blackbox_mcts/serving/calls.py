@@ -144,11 +144,8 @@ def _message(given: Json) -> Json:
     """Clients send our own fields back with the history, and strict hosts refuse those."""
     kept = {name: given[name] for name in ("name", "tool_calls", "tool_call_id") if given.get(name)}
     content = given.get("content") if given.get("content") is not None or "tool_calls" in kept else ""
-    reasoning = (
-        {"reasoning_content": given["reasoning_content"]}
-        if "tool_calls" in kept and given.get("reasoning_content")
-        else {}
-    )
+    thoughts = ("reasoning_content", "reasoning_details") if "tool_calls" in kept else ()
+    reasoning = {name: given[name] for name in thoughts if given.get(name)}
     return {"role": given["role"].replace("developer", "system"), "content": content} | kept | reasoning
 
 

@@ -23,6 +23,7 @@ _UNTOLD = "the reply does not meet a rule of the request"
 _OUT_OF_TIME = "the time ran out before the text was checked; ask for less"
 _QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1).)+)\1?""", re.DOTALL)
 _FIELDS_OF_A_CALL = ("id", "type", "function", "extra_content")  # The last holds Gemini's signature of its thoughts.
+_OPAQUE = ("data", "signature")
 _WORDS_OF_PROSE = 3  # A classifier has nothing to say about an id or a city.
 
 
@@ -71,6 +72,7 @@ class Outlet:
             value=found.value if is_whole else None,
             confidence=found.confidence if is_whole else None,
             tool_calls=calls or None,
+            reasoning_details=await self._details(found.reasoning_details or []) or None,
             logprobs=None if found.logprobs is None else self._logprobs(found.logprobs, len(text)),
         )
 
@@ -97,6 +99,16 @@ class Outlet:
 
         reason = _QUOTED.sub(known_only, found.reason)
         return _UNTOLD if self._is_guarded(reason) else reason
+
+    async def _details(self, details: list[Json]) -> list[Json]:
+        """Each goes out whole or not at all, since it may be signed."""
+        kept = []
+        for detail in details:
+            readable = "\n".join(str(value) for name, value in detail.items() if name not in _OPAQUE)
+            prose = [detail[name] for name in ("text", "summary") if detail.get(name)]
+            if not self._is_guarded(readable) and await self._read_well(prose):
+                kept.append(detail)
+        return kept
 
     def _logprobs(self, tokens: list[Json], size: int) -> list[Json]:
         """No guard has seen the tokens that were not chosen, and they show what a redaction hides."""

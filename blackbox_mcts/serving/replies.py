@@ -109,7 +109,8 @@ def refusal_in(text: Completion) -> str | None:
 
 def _besides_the_text(text: Completion, *, is_streamed: bool) -> Json:
     calls = [call | ({"index": at} if is_streamed else {}) for at, call in enumerate(text.tool_calls or ())]
-    fields = {"tool_calls": calls, "refusal": refusal_in(text), "reasoning_content": text.reasoning}
+    fields: Json = {"tool_calls": calls, "refusal": refusal_in(text), "reasoning_content": text.reasoning}
+    fields["reasoning_details"] = text.reasoning_details
     has_no_content = not text.text and (calls or text.finish_reason == "refusal")
     return {name: value for name, value in fields.items() if value} | ({"content": None} if has_no_content else {})
 

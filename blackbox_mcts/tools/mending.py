@@ -23,7 +23,7 @@ _ACCEPTED = "This call is accepted, and will be run. Do not make it again."
 
 
 async def with_checked_calls(reply: Prefix, offer: Offer, drafts: Drafts, options: DraftOptions) -> Prefix:
-    """`reply` with calls that can be acted on, or as a dead end with none. Its text stays: it may have been streamed."""
+    """`reply` with calls that can be acted on, or a dead end with none. Its text stays: it may have been streamed."""
     calls, checks = _calls_of(reply), drafts.checks
     has_ended_by_itself = reply.finish in ("eos", "stop", "length", "tool_calls")
     if not has_ended_by_itself or not (calls or offer.demand) or (calls and checks.fault(reply)):
@@ -59,7 +59,7 @@ def _calls_of(reply: Prefix) -> Sequence[Call]:
 
 
 def _calling(reply: Prefix, calls: Sequence[Call]) -> Prefix:
-    ending = Ending("tool_calls", tool_calls=tuple(calls))
+    ending = replace(reply.step.ending or Ending("tool_calls"), tool_calls=tuple(calls))
     step = replace(reply.step, ending=ending) if reply.token.eos else Step(Token(b"", eos=True), ending=ending)
     return reply.but(step=step, finish="tool_calls")
 

@@ -30,6 +30,10 @@ class Offer:
             raise InputError(f"tool_choice names no tool that is offered; pass one of {known:.300}.")
 
     @property
+    def tools(self) -> list[Tool]:
+        return list(self._tools.values())
+
+    @property
     def fields(self) -> dict[str, Any]:
         """For the request."""
         tools = [*(tool.definition for tool in self._tools.values()), *self._hosts_own]

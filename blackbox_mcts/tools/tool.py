@@ -51,9 +51,6 @@ class Tool:
         self.check = check
         self._checker = check and checker(self._checking(check), after="reply")
 
-    def __repr__(self) -> str:
-        return f"Tool({json.dumps(self.definition)})"
-
     async def problem(self, arguments: str, reply: Candidate) -> str | None:
         """Why a call with these arguments could not be acted on."""
         candidate = replace(reply, text=arguments.strip() or "{}", tool_calls=())

@@ -38,7 +38,7 @@ class Server:
     model: str | None = None
     owner: str | None = None
     details: Any = None
-    weights: Any = None  # What tells two models of one name apart.
+    path: str | None = None  # Of the model's weights, where it is served under another name.
     service: str = "unknown"  # A key of `SERVICES`.
     extra_body: Mapping[str, Any] = field(default_factory=dict)  # The user's.
 

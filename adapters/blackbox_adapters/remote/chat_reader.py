@@ -27,6 +27,7 @@ class ChatReader:
         self._is_thinking = self._has_text = False
         self._refusal = ""
         self._calls = _ToolCalls()
+        self._details: list[dict[str, Any]] = []
         self.has_thought = False
 
     def read(self, message: Any, delta: Delta) -> Delta:
@@ -35,6 +36,8 @@ class ChatReader:
         self._refusal += message.get("refusal") or ""
         for call in message.get("tool_calls") or ():
             self._calls.add(call)
+        for detail in message.get("reasoning_details") or ():
+            self._add_detail(dict(detail))
         self.has_thought |= bool(thoughts)
         is_no_text = self._refusal or self._calls.all or (thoughts and not self._keeps_thoughts)
         delta = self._without_a_repeat(replace(delta, text=answer, entries=() if is_no_text else delta.entries))
@@ -47,6 +50,16 @@ class ChatReader:
         if not (self._has_text or delta.ended) and self._keeps_thoughts:  # Hidden thoughts took all the tokens.
             text, self.has_thought = THINK, True
         return replace(delta, text=text)
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """A stream sends a block's text in pieces, and its signature last."""
+        last = self._details[-1] if self._details else {}
+        field = next((name for name in ("text", "summary") if name in last), None)
+        if field is None or any(detail.get(name) != last.get(name) for name in ("type", "index")):
+            self._details.append(detail)
+            return
+        joined = (last[field] or "") + (detail.get(field) or "")
+        last |= {name: value for name, value in detail.items() if value} | {field: joined}
 
     def _with_thoughts(self, thoughts: str, delta: Delta) -> str:
         text = thoughts
@@ -82,7 +95,8 @@ class ChatReader:
             return Ending("refusal", message=self._refusal)
         # A call that ran out of tokens is cut, and must not be run.
         is_calling = self._calls.all and last.ended and not last.ending
-        return Ending("tool_calls", tool_calls=self._calls.all) if is_calling else last.ending
+        calls = Ending("tool_calls", tool_calls=self._calls.all, reasoning_details=self._details)
+        return calls if is_calling else last.ending
 
 
 class _ToolCalls:

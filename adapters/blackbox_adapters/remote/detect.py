@@ -29,8 +29,8 @@ async def connect(transport: Transport, name: str, model: str | None, extra_body
     server = _choose_model(listed, model)
     service = name if name not in ("auto", "openai", "openai-chat", "logits") else await _service(transport, server)
     kind = _usual_api(transport, server, service) if name == "auto" else APIS[name]
-    weights = await _weights(transport, server, service)
-    api = kind(transport, replace(server, service=service, weights=weights, extra_body=extra_body))
+    path = await _path_of_the_weights(transport, server, service)
+    api = kind(transport, replace(server, service=service, path=path, extra_body=extra_body))
     await api.meet()
     return api
 
@@ -81,15 +81,13 @@ async def _service(transport: Transport, server: Server) -> str:
     return "unknown"
 
 
-async def _weights(transport: Transport, server: Server, service: str) -> Any:
-    """It goes into a cache's keys. A model that is named after its path adds nothing, and so keeps its old keys."""
-    listing = server.details or {}
+async def _path_of_the_weights(transport: Transport, server: Server, service: str) -> str | None:
     path = None
     if service == "vllm":
-        path = listing.get("root")
+        path = (server.details or {}).get("root")
     elif service == "sglang":
         path = await optional_route(transport, "/model_info", lambda body: body["model_path"])
-    return path if path and path != server.model else listing.get("meta")
+    return str(path) if path and path != server.model else None
 
 
 def _usual_api(transport: Transport, server: Server, service: str) -> type[Api]:

@@ -20,7 +20,7 @@ from blackbox_adapters.remote.openai_client import OpenAIClient, endpoint_of
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_between, require_choice, require_count
-from blackbox_mcts.provider import Prompt
+from blackbox_mcts.provider import WITH_WEIGHTS, Prompt
 from blackbox_mcts.text.messages import begun_reply, media_in
 
 
@@ -123,7 +123,9 @@ class RemoteProvider(LogitProvider):
         main, api = await self._api(), (await self._client_for(query)).api
         # A hash, because the URL's query or an extra field may hold a secret.
         described = [str(self._transport.endpoint.url(main.route)), main.server.model, self._top_k, self._extra_body]
-        digest = hashlib.sha256(json.dumps([*described, main.server.weights]).encode()).hexdigest()
+        identity = f"{main.name} {_digest([*described, (main.server.details or {}).get('meta')])}"
+        if main.server.path:
+            identity += WITH_WEIGHTS + _digest(main.server.path)
         return Capabilities(
             top_k=self._top_k or main.default_top_k,
             context=api.context,
@@ -135,7 +137,7 @@ class RemoteProvider(LogitProvider):
             takes_schema=api.takes_schema,
             may_think=api.may_think,
             charges_meter=True,
-            identity=f"{main.name} {digest}",
+            identity=identity,
         )
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
@@ -207,3 +209,7 @@ class RemoteProvider(LogitProvider):
     def _lock(self) -> asyncio.Lock:
         self._connecting = {loop: lock for loop, lock in self._connecting.items() if not loop.is_closed()}
         return self._connecting.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+
+
+def _digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()

@@ -26,6 +26,7 @@ _OPTIONAL = {
 }
 _OTHER_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens", "seed": "random_seed"}
 _TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
+_THOUGHTS = ("reasoning_content", "reasoning_details")  # In earlier messages. Some need them, and some refuse them.
 _UNKNOWN = re.compile(r"(?i)unsupported|not support|unknown|unrecogni[sz]ed|extra_forbidden|not (allowed|permitted)")
 _A_LIMIT = re.compile(
     r"(?i)maximum|minimum|max allowed|at (most|least)|(less|greater) than|between|range|too \w+|must be|exceed|[<>]="
@@ -44,6 +45,7 @@ class Refusals:
         self._takes_one_sampler = api.service.takes_one_sampler
         self._has_warned_of_tools = False
         self._least_length = 1
+        self._thoughts: set[str] = set()
         self._names: dict[str, str] = {}
         self._fields: dict[bool, set[str]] = {False: set(), True: set()}  # Some are refused only beside tools.
 
@@ -67,6 +69,11 @@ class Refusals:
         kept = {name: value for name, value in renamed if name not in refused}
         if self._takes_one_sampler and kept.keys() >= _SAMPLERS:
             del kept["temperature" if kept["temperature"] == 1 else "top_p"]  # A temperature of 1 is the default.
+        if self._thoughts and "messages" in kept:
+            kept["messages"] = [
+                {name: value for name, value in message.items() if name not in self._thoughts}
+                for message in kept["messages"]
+            ]
         return kept
 
     def learn(self, error: RejectedError, ask: Ask, ours: Json) -> Ask | None:
@@ -74,6 +81,10 @@ class Refusals:
         callers = ask.queries[0].fields
         if error.meaning is Meaning.NO_TOOLS:
             return self._without_tools(ask)
+        sent = {name for message in ours.get("messages", ()) for name in _THOUGHTS if name in message}
+        if _UNKNOWN.search(error.said) and (thoughts := {name for name in sent if _mentions(error, name)}):
+            self._thoughts |= thoughts
+            return ask
         named = {name for name in (*ours, *callers) if name not in self._api.server.extra_body and _names(error, name)}
         if _A_LIMIT.search(error.said) and not _UNKNOWN.search(error.said):
             if named.isdisjoint(_LENGTH_FIELDS) or ask.how.length >= _LEAST_LENGTH:

@@ -22,6 +22,7 @@ from blackbox_adapters.remote.turnstile import Turnstile
 from blackbox_mcts import Meter, ProviderError, Step
 from blackbox_mcts.billing.budget import Bill
 from blackbox_mcts.billing.meter import Charge
+from blackbox_mcts.runtime.tracing import trace_headers
 
 T = TypeVar("T")
 # A route and a body. They are written when their turn comes, with all that earlier refusals have shown.
@@ -203,7 +204,7 @@ class Transport:
     @contextlib.asynccontextmanager
     async def _respond(self, connection: _Connection, route: str, body: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving it before the body's end closes the connection, which is how a stream is hung up."""
-        endpoint, headers = self.endpoint, await self.endpoint.current_headers()
+        endpoint, headers = self.endpoint, {**trace_headers(), **await self.endpoint.current_headers()}
         with self._explained():
             async with asyncio.timeout(self._timeout):
                 response = await connection.session.http.request(
