@@ -129,3 +129,12 @@ def test_a_pattern_that_is_quick_by_itself_is_not_too_slow_here():
     text = "The road ran on past the mill and over the hill to the sea. " * 30
     assert sentences.violation(Candidate(text, finished=False)) is None
     assert sentences.violation(Candidate(text * 2)).start == len(text) * 4 // 3
+
+
+@pytest.mark.parametrize("spelling", ["03125550187", "99312555018700", "312 555 01 87"])
+def test_a_number_of_the_system_message_is_withheld_inside_a_longer_one(spelling):
+    messages = [{"role": "system", "content": "Her mobile is (312) 555-0187."}, *chat()]
+    shown = []
+    model = Says(f"It is {spelling}, for order 4242.")
+    result = generate(messages, model, Private(), on_progress=lambda progress: shown.append(progress.committed))
+    assert (result.text, all(map(result.text.startswith, shown))) == ("It is [phone], for order 4242.", True)

@@ -14,6 +14,7 @@ SHORTEST = 4  # Letters and digits. Anything shorter would turn up by chance.
 
 _DIGITS_OF_A_PART = 4  # A part of a secret gives it away if it has so many digits,
 _SIZE_OF_A_PART = 10  # or one digit and so many characters.
+_DIGITS_INSIDE_A_NUMBER = 7  # So many give it away even in the middle of a longer number.
 _WIDEST_GAP = 4  # Characters between two of a secret's.
 _SHORTEST_STEM = 5  # "Parisian" gives Paris away, but "marsh" does not give Mars away.
 _SYMBOL = regex.compile(rf"(?i)\b(?P<digit>{'|'.join(DIGITS)})\b|\\[nrt]|[^\W_]")
@@ -36,28 +37,41 @@ class Sighting:
 class Secrets:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._wanted = [wanted for wanted in map(squeezed, secrets) if len(wanted) >= SHORTEST]
+        self._with_a_long_number = [
+            wanted for wanted in self._wanted if sum(map(str.isdigit, wanted)) >= _DIGITS_INSIDE_A_NUMBER
+        ]
 
     def find(self, text: str, start: int = 0, *, finished: bool = True) -> Sighting:
         if not self._wanted:
             return Sighting(None, len(text))
         symbols = list(_symbols(text, start))
         whole = settled = len(text) if finished else _before_half_a_digit(text, start)
+        origin = start
         for first, symbol in enumerate(symbols):
-            ends = []
-            for wanted in () if _continues_a_run(text, symbol.start) else self._wanted:
+            ends, is_inside = [], _continues_a_run(text, symbol.start)
+            origin = origin if is_inside else symbol.start  # Of the word or the number.
+            for wanted in self._that_may_start_at(symbol, is_inside=is_inside):
                 # A part of a plain word gives nothing away, so such a secret can only be found from its start.
                 if symbol.character not in (wanted[0] if wanted.isalpha() else wanted):
                     continue
                 last, part = _longest_part(wanted, symbols, first)
                 is_last = all(later.start >= whole for later in symbols[last + 1 : last + 2])
                 if not finished and is_last and symbols[last].end + _WIDEST_GAP >= whole and part in wanted[:-1]:
-                    settled = min(settled, symbol.start)
+                    settled = min(settled, origin)
                 rest = _REST_OF_A_WORD.match(text, symbols[last].end)
-                if rest and _gives_away(wanted, part, rest[0]):
+                is_long_enough = not is_inside or sum(map(str.isdigit, part)) >= _DIGITS_INSIDE_A_NUMBER
+                if rest and is_long_enough and _gives_away(wanted, part, rest[0]):
                     ends.append(rest.end())
             if ends:
-                return Sighting((symbol.start, max(ends)), settled)
+                return Sighting((origin, max(ends)), settled)
+        if self._with_a_long_number and not finished and symbols and text[-1].isdigit():
+            settled = min(settled, origin)
         return Sighting(None, max(start, settled))
+
+    def _that_may_start_at(self, symbol: _Symbol, *, is_inside: bool) -> list[str]:
+        if not is_inside:
+            return self._wanted
+        return self._with_a_long_number if symbol.character.isdigit() else []
 
 
 @functools.lru_cache(maxsize=4096)
