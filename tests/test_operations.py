@@ -75,6 +75,13 @@ def test_a_callers_rules_are_checked_off_the_loop_that_serves_the_others(model, 
         assert slow.result().text == "Slow one."
 
 
+def test_callers_with_rules_of_their_own_share_the_limits_on_the_model(model):
+    model.pace = 0.01
+    with serving(*model.flags, "--concurrency=2") as url, ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: ask(url, model.will_say("A reply of some length."), ban=f"w{number}"), range(16)))
+    assert model.most_in_flight in (2, 3)  # The mock counts a reply until it has closed it.
+
+
 def test_a_huge_number_is_the_callers_fault(model):
     with serving(*model.flags) as url:
         for name in ("temperature", "top_p", "min_confidence", "max_tokens", "top_k", "presence_penalty"):

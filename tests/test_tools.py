@@ -152,7 +152,7 @@ def test_a_rule_on_form_costs_no_call(options, text):
         ({"tools": [{"name": "f", "parameters": {"type": "thing"}}]}, "the tool f: the schema is broken"),
         ({"tools": [lambda order: None]}, "parameter order has no type"),
         ({"tools": [cancel, CANCEL]}, "one name"),
-        ({"tool_choice": "refund"}, "auto, none, required, cancel"),
+        ({"tool_choice": "refund"}, "auto, none, required, any, cancel"),
     ],
 )
 def test_a_mistake_is_refused_by_name(options, cause):

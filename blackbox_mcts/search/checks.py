@@ -94,7 +94,7 @@ class Checks:
                 return replace(fault, repair=Block())
             case Redact(label=label):
                 return redacted(fault, (self.builder.recase or str)(label))
-            case Replace() if overlaps_an_edit(fault):
+            case Replace() | Rewind(in_place=True) if overlaps_an_edit(fault):
                 return replace(fault, repair=Block())
             case Replace() if fault.violation.end is None:
                 return replace(fault, repair=Rewind(in_place=True))

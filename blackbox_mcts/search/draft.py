@@ -104,7 +104,8 @@ class Drafter:
             return None if fault is None or isinstance(fault.repair, Redact) else fault  # That waits for the end.
 
         self._awaits_a_redaction = False
-        async with contextlib.aclosing(StepChecks(slow.step or "reply", check, self._on_pass)) as steps:
+        steps = StepChecks(slow.step or "reply", check, self._on_pass, in_turn=slow.is_cached)
+        async with contextlib.aclosing(steps):
             outcome = await self._write(start, until, steps if slow.step else None)
             if slow.step and isinstance(outcome, Prefix) and not outcome.step.ending:
                 steps.see(outcome)

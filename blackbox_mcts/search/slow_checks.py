@@ -25,6 +25,7 @@ class SlowChecks:
         self, constraints: Sequence[Constraint], builder: PrefixBuilder, min_score: float, budget: ScorerBudget
     ) -> None:
         self._builder, self._min_score = builder, min_score
+        self.is_cached = budget.cache is not None
         self._steps = {constraint: step for constraint in constraints if (step := step_of(constraint))}
         self.memos = {
             constraint: Memo(partial(_reviews, constraint), budget, price=constraint.price_per_text, step="reply")

@@ -21,8 +21,14 @@ class StepChecks(Generic[Failure]):
         check: Callable[[Prefix, int, int], Coroutine[Any, Any, Failure | None]],
         on_pass: Callable[[Prefix], None],
         start: int = 0,
+        *,
+        in_turn: bool = False,
     ) -> None:
-        """`check` gets the prefix that a step ends in, and that step's start and end. Steps begin at offset `start`."""
+        """`check` gets the prefix that a step ends in, and that step's start and end. Steps begin at offset `start`.
+
+        `in_turn` asks about a step only once the one before has passed, so that every run asks about the same ones.
+        """
+        self._in_turn = in_turn
         self._step, self._check, self._on_pass = step, check, on_pass
         self._ends = [start]
         self._seen: Prefix | None = None
@@ -37,7 +43,8 @@ class StepChecks(Generic[Failure]):
         for start, end in (all_steps if prefix.finish else whole_steps)(prefix.text, self._step, self._ends[-1]):
             whole = prefix if prefix.finish and end == prefix.characters else prefix.token_at(end - 1)
             self._ends.append(end)
-            self._pending.append((whole, asyncio.create_task(self._check(whole, start, end))))
+            before = self._pending[-1][1] if self._in_turn and self._pending else None
+            self._pending.append((whole, asyncio.create_task(self._check_after(before, whole, start, end))))
         while self._pending and _has_passed(self._pending[0][1]):
             self._on_pass(self._pending.popleft()[0])
         return all(_has_passed(task) for _, task in self._pending if task.done())
@@ -48,6 +55,12 @@ class StepChecks(Generic[Failure]):
                 return failure
             self._on_pass(self._pending.popleft()[0])
         return None
+
+    async def _check_after(
+        self, before: asyncio.Task[Failure | None] | None, prefix: Prefix, start: int, end: int
+    ) -> Failure | None:
+        failure = await before if before else None
+        return await self._check(prefix, start, end) if failure is None else failure
 
     async def aclose(self) -> None:
         await cancel(task for _, task in self._pending)

@@ -10,7 +10,7 @@ from blackbox_mcts.tools.tool import Tool
 ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
 ToolChoice = str | Mapping[str, Any]
 
-_MODES = ("auto", "none", "required")
+_MODES = ("auto", "none", "required", "any")  # The last is Mistral's word for "required".
 
 
 class Offer:
@@ -44,7 +44,7 @@ class Offer:
         """What a reply with no call fails to do."""
         if self._named:
             return f"the tool {self._named} must be called"
-        return "a tool must be called" if self._choice == "required" else None
+        return "a tool must be called" if self._choice in ("required", "any") else None
 
     @property
     def allows_calls(self) -> bool:

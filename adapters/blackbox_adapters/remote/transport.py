@@ -39,7 +39,6 @@ _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowErr
 @dataclass(frozen=True)
 class _Connection:
     session: Session
-    limiter: Limiter
     turnstile: Turnstile
 
 
@@ -81,7 +80,7 @@ class Transport:
     ) -> None:
         self.endpoint = endpoint
         self.has_generated = False
-        self._pacing = concurrency, requests_per_minute
+        self._limiter = Limiter(concurrency, requests_per_minute)
         self._timeout = timeout
         self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
 
@@ -168,7 +167,7 @@ class Transport:
     async def _billed(self, tally: Tally) -> AsyncIterator[_Connection]:
         """One attempt. One that is hung up or breaks is billed for its prompt and the tokens received."""
         connection, meter = await self._connection(), tally.meter
-        async with connection.limiter.slot():
+        async with self._limiter.slot():
             charge, sent_at, tally.generated_tokens = meter.charge(tally.most), time.monotonic(), 0
             try:
                 yield connection
@@ -186,14 +185,14 @@ class Transport:
                 else:
                     tally.failed.append((charge, status is not None))
                 if status == 429:
-                    connection.limiter.throttled(sent_at)
+                    self._limiter.throttled(sent_at)
                 if type(error) is ProviderError:
                     meter.failure = error
                 raise
             tally.settle(charge, tally.generated_tokens, certain=True)
 
     def _succeeded(self, connection: _Connection) -> None:
-        connection.limiter.succeeded()
+        self._limiter.succeeded()
         self.has_generated = True
 
     async def _send(self, connection: _Connection, route: str, body: Any) -> Any:
@@ -295,7 +294,7 @@ class Transport:
         if loop not in self._connections:
             self._connections = {old: kept for old, kept in self._connections.items() if not old.is_closed()}
             session = await Session.open(self._timeout)
-            self._connections[loop] = _Connection(session, Limiter(*self._pacing), Turnstile())
+            self._connections[loop] = _Connection(session, Turnstile())
             weakref.finalize(self, session.close_soon).atexit = False
         return self._connections[loop]
 
