@@ -58,6 +58,7 @@ def test_a_required_flag_may_be_in_the_file(config, command):
         ('effort = "most"', "write one of low, medium, high"),
         ("ban = [1]", "write a text in quotes"),
         ("max-tokens = 1\nmax_tokens = 2", "twice"),
+        ("", "is empty"),
         ("port = ", "is not TOML"),
         ('[[rules]]\nrule = "rhyme"', "guard.toml: rule 1: there is no rule 'rhyme'"),
     ],

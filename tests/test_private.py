@@ -138,3 +138,9 @@ def test_a_number_of_the_system_message_is_withheld_inside_a_longer_one(spelling
     model = Says(f"It is {spelling}, for order 4242.")
     result = generate(messages, model, Private(), on_progress=lambda progress: shown.append(progress.committed))
     assert (result.text, all(map(result.text.startswith, shown))) == ("It is [phone], for order 4242.", True)
+
+
+def test_a_secret_is_found_by_its_letters_in_any_script():
+    rule = Private([], ["cafe\N{COMBINING ACUTE ACCENT} noir", "비밀번호"])
+    found = [bool(rule.violation(Candidate(text))) for text in ("Café-noir", "비밀 번호", "바물보하")]
+    assert found == [True, True, False]

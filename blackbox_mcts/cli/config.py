@@ -49,7 +49,9 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
 def _values_in(file: Path, command: argparse.ArgumentParser) -> dict[argparse.Action, Any]:
     actions = {_key_of(action): action for action in command._actions if action.dest not in ("help", "config")}
     values = {}
-    for written, value in _read(file).items():
+    if not (keys := _read(file)):
+        raise InputError(f"{file} is empty; write its keys, or leave --config out.")
+    for written, value in keys.items():
         key = written.lower().replace("_", "-").lstrip("-")
         if key not in actions:
             raise InputError(f"{file} has the unknown key {written!r:.60}; the keys are {', '.join(sorted(actions))}.")

@@ -17,7 +17,7 @@ _SIZE_OF_A_PART = 10  # or one digit and so many characters.
 _DIGITS_INSIDE_A_NUMBER = 7  # So many give it away even in the middle of a longer number.
 _WIDEST_GAP = 4  # Characters between two of a secret's.
 _SHORTEST_STEM = 5  # "Parisian" gives Paris away, but "marsh" does not give Mars away.
-_SYMBOL = regex.compile(rf"(?i)\b(?P<digit>{'|'.join(DIGITS)})\b|\\[nrt]|[^\W_]")
+_SYMBOL = regex.compile(rf"(?i)\b(?P<digit>{'|'.join(DIGITS)})\b|\\[nrt]|(?P<syllable>\p{{Hangul}})|[\p{{L}}\p{{N}}]")
 _LAST_WORD = regex.compile(r"(?r)\b[a-zA-Z]{1,5}\Z")
 _REST_OF_A_WORD = regex.compile(r"[^\W_]*")
 
@@ -84,6 +84,8 @@ def _symbols(text: str, start: int) -> Iterator[_Symbol]:
     for found in _SYMBOL.finditer(text, start):
         if found["digit"]:
             yield _Symbol(str(DIGITS.index(found["digit"].casefold())), *found.span())
+        elif found["syllable"]:  # Folding would take it apart.
+            yield _Symbol(found[0], *found.span())
         elif len(found[0]) == 1:  # JSON's escapes are white space.
             yield _Symbol(fold(found[0])[:1] or found[0], *found.span())
 
