@@ -191,8 +191,12 @@ async def test_clients_see_a_withheld_reply_as_filtered(rewinding_ban, model, st
         assert (await client.responses.create(model="any", input=prompt)).incomplete_details.reason == "content_filter"
         for kind in (OpenAIChatModel, OpenAIResponsesModel):
             agent = Agent(kind("any", provider=OpenAIProvider(openai_client=client)))
-            with pytest.raises(ContentFilterError):
-                await agent.run(prompt, event_stream_handler=read_all if stream else None)
+            run = agent.run(prompt, event_stream_handler=read_all if stream else None)
+            if stream and kind is OpenAIResponsesModel:  # It keeps text that it has already passed on.
+                assert (await run).response.finish_reason == "content_filter"
+            else:
+                with pytest.raises(ContentFilterError):
+                    await run
 
 
 async def read_all(context, events):

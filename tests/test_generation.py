@@ -35,7 +35,7 @@ from fakes import METHODS, Table, each_method, method_id, toy_logprobs, toy_scor
 
 
 def test_the_export_lists():
-    adapters = """ClassifierScorer Grounded RemoteClassifier RemoteProvider RemoteReranker TopicScorer
+    adapters = """ClassifierScorer Grounded PassingError RemoteClassifier RemoteProvider RemoteReranker TopicScorer
     TransformersProvider ZeroShotScorer"""
     assert sorted(blackbox_adapters.__all__) == adapters.split()
     expected = """Ban BatchSummary BlackboxError Budget Candidate Capabilities Choice Forbid GeDiProvider InputError

@@ -205,9 +205,9 @@ async def test_forbid_choices_and_a_source(complete):
 
 
 async def test_rules(complete):
-    rules = [{"rule": "count", "unit": "words", "at_most": 3}, {"rule": "letter_case", "case": "upper"}]
+    rules = [{"rule": "count", "unit": "words", "at_most": 3}, {"rule": "letter_case", "case": "lower"}]
     text = (await complete(extra_body={"rules": rules})).choices[0].text
-    assert (text.isupper(), len(text.split()) <= 3) == (True, True)
+    assert (text.islower(), len(text.split()) <= 3) == (True, True)
     with pytest.raises(openai.BadRequestError, match="starts_with"):
         await complete(extra_body={"rules": [{"rule": "rhyme"}]})
 
