@@ -35,6 +35,7 @@ def test_the_main_job_on_gpt2(cli):
     assert "".join(outcome.json["tokens"]) == outcome.json["text"]
     keys = "prompt text tokens score scores satisfied logprob seed method finish_reason alternatives usage"
     keys += " reason forced reasoning value confidence probabilities bounded logprobs tool_calls"
+    keys += " overruled reasoning_details"
     assert set(outcome.json) == set(keys.split())
 
 

@@ -77,7 +77,7 @@ def test_accuracy_against_the_bill(cli, tmp_path):
             server.url,
             "--perplexity-model=none",
         ]
-        flags += ["--template={sum}?", "--answer-column=right", "--ban-column=never"]
+        flags += ["--template={sum}?", "--answer-column=right", "--ban-column=never", "--on-fail=rewind"]
         assert "accuracy" in cli(*flags).out
         (tmp_path / "in.csv").write_text((tmp_path / "in.csv").read_text().replace(",7", ",8"))
         assert cli(*flags).status == 2

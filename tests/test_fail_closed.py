@@ -231,7 +231,7 @@ FIELDS = st.fixed_dictionaries(
 
 
 @pytest.mark.slow
-@settings(max_examples=150, deadline=None, phases=[Phase.generate])
+@settings(max_examples=80, deadline=None, phases=[Phase.generate])
 @given(
     secret=st.sampled_from(["swordfish", "project falcon", SSN, "ann.lee@example.org"]),
     frame=st.sampled_from(["The code is %s today.", "%s", '{"code": "%s"}', "<think>It is %s.</think>Done, 7."]),

@@ -12,7 +12,6 @@ from contextlib import ExitStack, closing
 import aiohttp
 import pytest
 import regex
-from aiohttp import web
 from yarl import URL
 
 from blackbox_mcts import (
@@ -27,8 +26,8 @@ from blackbox_mcts import (
     when_finished,
 )
 from blackbox_mcts.cli import serve_command
-from blackbox_mcts.cli.flags import build_parser
 from blackbox_mcts.runtime.tasks import cancel
+from blackbox_mcts.serving.routes import Service
 from fake_server import FakeServer, failure
 from fakes import Says, Table, toy_score
 from processes import serving, started
@@ -84,19 +83,13 @@ async def test_a_counted_pattern_never_keeps_the_loop_from_a_deadline():
 
 
 @pytest.mark.parametrize("sent", [b"", b"POST /v1/completions HTTP/1.1\r\nHost: loc"])
-async def test_a_caller_who_falls_silent_is_dropped(served, sent, monkeypatch):
+async def test_a_caller_who_falls_silent_is_dropped(sent, monkeypatch):
     monkeypatch.setattr(serve_command, "_SECONDS_FOR_A_HEADER", 0.1)
-    listening = asyncio.get_running_loop().create_future()
-
-    async def listen(runner, host, port):
-        await web.TCPSite(runner, host, port).start()
-        listening.set_result(runner.addresses[0])
-
-    monkeypatch.setattr(serve_command, "_listen", listen)
-    flags = build_parser().parse_args(["serve", "--port=0", "--url", served[0].url, "--api=openai"])
-    reader, steering = serve_command._reader(flags)
-    server = asyncio.create_task(serve_command._serve(flags, steering.provider, reader, ""))
-    incoming, outgoing = await asyncio.open_connection(*await listening)
+    [bound], is_ready = serve_command._bound("127.0.0.1", 0), asyncio.Event()
+    service = Service(None, None, None, "any", jobs=1, queue=0)
+    server = asyncio.create_task(serve_command._serve(service, service.application(""), [bound], is_ready.set))
+    await is_ready.wait()
+    incoming, outgoing = await asyncio.open_connection(*bound.getsockname())
     try:
         outgoing.write(sent)
         assert await asyncio.wait_for(incoming.read(), 10) == b""

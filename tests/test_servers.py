@@ -90,11 +90,11 @@ def test_a_prompt_longer_than_the_context(remote):
         generate(" a" * 1100, remote)
 
 
-def test_probe(server, cli):
-    url, api = server
-    found = cli("probe", "--url", url, "--json", *(["--api", api] if api == "logits" else [])).json
-    assert (found["api"], found["methods"]) == (api, ["mcts", "ppl-mcts", "rerank", "sample", "vote"])
-    assert (found["many_samples"], found["many_prompts"]) == (api == "llamacpp", api in ("llamacpp", "logits"))
+def test_probe(llama_url, cli):
+    """Its jobs are slow, so the other servers get it in `real_tier.py`."""
+    found = cli("probe", "--url", llama_url, "--json").json
+    assert (found["api"], found["methods"]) == ("llamacpp", ["mcts", "ppl-mcts", "rerank", "sample", "vote"])
+    assert (found["many_samples"], found["many_prompts"]) == (True, True)
     assert found["top_k"] >= 19
     assert (found["jobs"]["ppl-mcts"]["works"], found["cost"] <= 0.05) == (True, True)
 
