@@ -70,6 +70,7 @@ class Replace:
     same: tuple[str, ...] = ()  # Other ways to write the same value. The first that is allowed is taken.
     empty: str | None = None  # What says that there is no value, such as `null`.
     is_mistaken: bool = False  # The check shows that the value is untrue, so another may well be right.
+    is_of_another_type: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

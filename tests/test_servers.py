@@ -91,7 +91,7 @@ def test_a_prompt_longer_than_the_context(remote):
 
 
 def test_probe(llama_url, cli):
-    """Its jobs are slow, so the other servers get it in `real_tier.py`."""
+    """Its jobs are slow, so `real_tier.py` runs them on the other servers."""
     found = cli("probe", "--url", llama_url, "--json").json
     assert (found["api"], found["methods"]) == ("llamacpp", ["mcts", "ppl-mcts", "rerank", "sample", "vote"])
     assert (found["many_samples"], found["many_prompts"]) == (True, True)

@@ -41,6 +41,7 @@ ACCEPTED = [
     (LEVEL, "High"),
     (PRICE, "$1,250.50"),
     (TAGS, "red, tall"),
+    (TAGS, "red, tall, and a good deal longer than any number or date"),
     (datetime.datetime, "2031-03-14T09:30:00"),
     (NaiveDatetime, "2031-03-14T09:30:00"),
     (datetime.time, "09:30:00"),
@@ -79,6 +80,7 @@ def test_so_does_any_model_of_such_fields_in_any_order(fields, rng, indent):
     [
         (Stop, '{"name": [', "["),
         (Stop, '{"zone": 1}', "}"),
+        (holding(int), '{"v": "2' + "0-" * 30, '"2'),
         (Closed, '{"open": 1, ', '"open'),
         (list[Stop | Closed], '[{"closed": "maybe"}, ', "}"),
         (holding(LEVEL), '{"v": "middle",', '"middle'),

@@ -156,3 +156,9 @@ def test_min_confidence_gates_values_labels_and_votes(replies, rule, method):
 def test_min_confidence_cannot_be_met_without_probabilities():
     result = generate(chat(), Says("[1]", logprobs=False), JsonSchema({}), min_confidence=0.5)
     assert (result.satisfied, "no probabilities" in result.reason) == (False, True)
+
+
+def test_a_string_that_only_follows_a_struck_list_is_a_fault_of_form_too():
+    replies = {('{"n":', " [", "1", "]}"): 0.6, ('{"n":', ' "', "May", '"}'): 0.39, ('{"n":', " ", "3", "}"): 0.01}
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    assert generate(chat(), Says(replies), JsonSchema(schema)).value == {"n": 3}

@@ -57,6 +57,13 @@ class Guide:
             return Violation(self._start, reason=f"{place_of(self._path)} cannot start with {self._rest[:40]}")
         return None
 
+    def stray_string(self) -> Violation | None:
+        """An open one, where the schema has none."""
+        is_open = self._reading.expect is Expect.VALUE and self._rest.startswith('"')
+        if not is_open or self._outline.allows(self._path, lambda schema: has_type(schema, "string")):
+            return None
+        return Violation(self._start, reason=f"{place_of(self._path)} is no string")
+
     def misquote(self) -> Violation | None:
         """The one early fault that holds whatever a user's validator cleans."""
         if self._reading.expect is not Expect.VALUE or may_become_quoted(self._so_far, self._source):

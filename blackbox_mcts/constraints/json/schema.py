@@ -22,12 +22,13 @@ from blackbox_mcts.errors import InputError
 from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS, Hints
 from blackbox_mcts.result import Verdict
 from blackbox_mcts.scorer import Candidate, space_before
-from blackbox_mcts.text.partial_json import Expect, Frame, Reading, Value, read
+from blackbox_mcts.text.partial_json import Expect, Frame, Reading, Value, read, string_so_far
 from blackbox_mcts.text.words import is_inside_a_word
 from blackbox_mcts.violation import Violation
 
 MAX_SCHEMA_CHARACTERS = 1_000_000
 
+_LONGEST_VALUE_IN_QUOTES = 40  # Characters. A longer string is no other way to write a number or a boolean.
 _REMEMBERED_TEXTS = 256
 _LONGEST_TOKEN = 24  # Characters: how far back a text that was read before is looked for.
 
@@ -90,10 +91,16 @@ class JsonSchema(Constraint):
         if candidate.finished and reading.frame is None:  # Only then does a number end where the text does.
             reading = read(text, reading, finished=True)
         found = [Violation(reading.error[0], reason=reading.error[1])] if reading.error else []
-        if not reading.error and (self._is_strict or self._has_quotes):
-            # It goes first, since it also stops a schema that would take too long.
+        if not reading.error:  # It goes first, since it also stops a schema that would take too long.
             guide = Guide(self._validation.outline, text, reading, source)
-            found += filter(None, [guide.violation() if self._is_strict else guide.misquote()])
+            stray = guide.stray_string()
+            if stray and len(text) - stray.start <= _LONGEST_VALUE_IN_QUOTES:
+                # The repair of a wrong value waits until it closes, and a user's type may then take it.
+                found += [stray] if as_a_wrong_value(stray, text, reading, self._validation.outline).repair else []
+            elif stray and not self._may_be_cleaned(text, stray.start, source):
+                return stray
+            if self._is_strict or self._has_quotes:
+                found += filter(None, [guide.violation() if self._is_strict else guide.misquote()])
         if part := reading.whole or reading.frame:
             found += filter(None, [self._validated(part, source)])
         if candidate.finished and reading.whole is None:
@@ -154,6 +161,12 @@ class JsonSchema(Constraint):
     @functools.cached_property
     def _form(self) -> str:
         return json.dumps(form_of(self._schema))
+
+    def _may_be_cleaned(self, text: str, start: int, source: str) -> bool:
+        """Whether the user's type takes the string that opens at `start`, as far as it has been written."""
+        closed = read(text[:start] + json.dumps(string_so_far(text[start:])), self._read(text[:start]), finished=False)
+        part = closed.whole or closed.frame
+        return not self._is_strict and part is not None and self._validate(part, source) is None
 
     def _source_for(self, candidate: Candidate) -> str:
         return self._source if self._source is not None else candidate.conversation or candidate.prompt

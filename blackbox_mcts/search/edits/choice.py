@@ -33,10 +33,18 @@ def fault_for(
             return replace(fault, repair=Block())
         case Replace() if prefix.finish == "length" and fault.end == prefix.characters:  # The limit cut it.
             return replace(fault, violation=Violation(fault.end, reason=violation.reason), repair=Rewind(in_place=True))
+        case Replace(is_of_another_type=True) if _follows_a_rewind(fault):  # It was not the model's first choice.
+            return replace(
+                fault, violation=Violation(fault.start, reason=violation.reason), repair=Rewind(in_place=True)
+            )
         case Replace() if _was_begun_by_us(fault):  # Then it says nothing about what the model means.
             last = max(fault.start, prefix.characters - len(prefix.piece))
             return replace(fault, violation=Violation(last, reason=violation.reason), repair=Rewind(in_place=True))
     return fault
+
+
+def _follows_a_rewind(fault: Fault) -> bool:
+    return any(struck.repair == "rewind" and abs(struck.start - fault.start) <= 1 for struck in fault.prefix.struck)
 
 
 def _was_begun_by_us(fault: Fault) -> bool:

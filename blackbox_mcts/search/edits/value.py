@@ -66,7 +66,8 @@ def _forks(fault: Fault, builder: PrefixBuilder) -> Iterator[tuple[float, Prefix
 def _differs(start: Prefix, fault: Fault) -> bool:
     """Whether it begins another value, and not the same one with other spacing."""
     value, wrong = "".join(start.text.split()), "".join(fault.prefix.text[: fault.end].split())
-    is_a_start = wrong.startswith(value) and not value[-1:].isalnum()
+    is_before_a_number = start.piece == " " and fault.text.startswith('"')  # Many tokenizers write that space alone.
+    is_a_start = wrong.startswith(value) and not value[-1:].isalnum() and not is_before_a_number
     return start.token.eos or not (is_a_start or value.startswith(wrong))
 
 
