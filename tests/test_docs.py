@@ -25,6 +25,7 @@ def test_each_example_of_the_readme_runs_alone_in_six_lines(chat_url, capsys, nu
 @pytest.mark.parametrize("page", ["rules", "typed-answers", "extending", "judges-and-votes"])
 def test_the_python_examples_run(page, smollm2, monkeypatch):
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda name: smollm2)
+    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 120)  # So small a model may loop until its limit.
     names = {"__name__": "example"}
     exec("\n".join(blocks(f"docs/{page}.md", "python")), names)
     assert page == "extending" or names["result"].satisfied  # That page asserts for itself.

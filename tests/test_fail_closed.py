@@ -35,7 +35,7 @@ def model():
 @pytest.fixture(scope="module")
 def ban(model):
     rules = "--ban=swordfish,project falcon", r"--forbid=\d{3}-\d{2}-\d{4}", "--private-kinds=email"
-    with serving(*model.flags, *rules, "--system=Be kind.") as url:
+    with serving(*model.flags, *rules, "--system=Be kind.", "--max-thinking-tokens=40") as url:
         yield url
 
 
@@ -205,10 +205,9 @@ async def read_all(context, events):
 
 
 FIELDS = st.fixed_dictionaries(
-    {"seed": st.integers(0, 1000)},
+    {"seed": st.integers(0, 1000), "max_tokens": st.just(40) | st.integers(1, 20)},
     optional={
         "stream": st.booleans(),
-        "max_tokens": st.integers(1, 30),
         "n": st.integers(1, 3),
         "method": st.sampled_from(["mcts", "rerank", "sample", "vote"]),
         "logprobs": st.just(True),
