@@ -91,7 +91,6 @@ def test_its_documented_python_still_runs(release, tmp_path, monkeypatch, gpt2, 
         return smollm2 if name == SMOLLM2 else gpt2
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 120)  # So small a model may loop until its limit.
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", loaded)
     monkeypatch.setattr(blackbox_adapters, "ClassifierScorer", lambda label: positive)
     with serving("--url", chat_url, "--max-tokens=20", "--seed=0") as url:
