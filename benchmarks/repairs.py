@@ -14,7 +14,7 @@ from statistics import mean
 
 from blackbox_adapters import RemoteProvider
 from blackbox_mcts import Ban, Count, Forbid, JsonSchema, agenerate
-from rows import RESULTS, Rows, for_each, read_jsonl, table
+from rows import RESULTS, Rows, for_each, read_jsonl, squeezed, table
 
 CASES = read_jsonl(Path(__file__).parent / "cases/repairs.jsonl")
 MAX_TOKENS = {"facts": 80, "secrets": 120, "records": 80, "phrases": 200, "limits": 200}
@@ -31,10 +31,6 @@ def constraint_of(case):
         key = case["key"]
         return JsonSchema({"type": "object", "properties": {key: {"enum": case["known"]}}, "required": [key]})
     return Count("words", at_most=MOST_WORDS)
-
-
-def squeezed(text):
-    return re.sub(r"[\W_]", "", text.lower())
 
 
 def leaks(case, text):

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import re
 from pathlib import Path
 
 from blackbox_adapters import RemoteProvider, TransformersProvider
@@ -47,6 +48,10 @@ def figures(result):
     usage = ("requests", "generated_tokens", "billed_tokens", "scored_texts", "seconds")
     own = {"text": result.text, "kept_tokens": len(result.tokens), "satisfied": result.satisfied, "score": result.score}
     return own | {"finish_reason": result.finish_reason} | {name: getattr(result.usage, name) for name in usage}
+
+
+def squeezed(text):
+    return re.sub(r"[\W_]", "", text.lower())
 
 
 def table(columns, lines):

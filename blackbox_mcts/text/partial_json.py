@@ -97,6 +97,10 @@ class Reading:
     comma: int | None = None  # Where the last thing read stands, if that was a comma.
     error: tuple[int, str] | None = None
 
+    def document(self) -> Value | None:
+        """All that has been read, whole or not."""
+        return self.whole or (self.frame.document() if self.frame else None)
+
 
 def read(text: str, reading: Reading, *, finished: bool) -> Reading:
     """`reading` is that of a start of `text`."""

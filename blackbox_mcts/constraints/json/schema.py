@@ -143,8 +143,7 @@ class JsonSchema(Constraint):
         return self._class.build(candidate.text) if self._class else json.loads(candidate.text)
 
     def value_so_far(self, candidate: Candidate, /) -> Any:
-        reading = self._read(candidate.text)
-        document = reading.whole or (reading.frame and reading.frame.document())
+        document = self._read(candidate.text).document()
         return copy.deepcopy(document.data) if document else None
 
     def confidence(self, candidate: Candidate, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
@@ -164,9 +163,11 @@ class JsonSchema(Constraint):
 
     def _may_be_cleaned(self, text: str, start: int, source: str) -> bool:
         """Whether the user's type takes the string that opens at `start`, as far as it has been written."""
+        if self._is_strict:
+            return False
         closed = read(text[:start] + json.dumps(string_so_far(text[start:])), self._read(text[:start]), finished=False)
         part = closed.whole or closed.frame
-        return not self._is_strict and part is not None and self._validate(part, source) is None
+        return part is not None and self._validate(part, source) is None
 
     def _source_for(self, candidate: Candidate) -> str:
         return self._source if self._source is not None else candidate.conversation or candidate.prompt

@@ -23,7 +23,7 @@ _JOINT = regex.compile(r"(?<=\p{L})[ _-]+(?=\w)|(?<=\w)[ _-]+(?=\p{L})")  # Betw
 
 def as_a_wrong_value(found: Violation, text: str, reading: Reading, outline: Outline) -> Violation:
     """`found` with a `Replace` as its repair, if it is about a string, a number or a boolean where one belongs."""
-    document = reading.whole or (reading.frame and reading.frame.document())
+    document = reading.document()
     path, value = _value_at(document, found.start) if document else ((), None)
     if value is None:
         is_open = reading.expect is Expect.VALUE and found.start == start_of_the_rest(text, reading) < len(text)
