@@ -166,6 +166,8 @@ async def _serve(
         finished, again = asyncio.create_task(service.finish_calls()), asyncio.create_task(signals.acquire())
         await asyncio.wait((finished, again), timeout=MOST_SECONDS, return_when=asyncio.FIRST_COMPLETED)
     finally:
+        # A closing loop shuts the pipe that signals wake it through before it removes their handlers.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         service.give_up_calls()
         await runner.cleanup()
 
