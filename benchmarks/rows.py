@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from blackbox_adapters import RemoteProvider, TransformersProvider
+from recorded import Recorded
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RESULTS = Path(__file__).parent / "results"
@@ -19,6 +20,7 @@ def parser_for(description):
     parser.add_argument("--api", default="auto", help="openai-chat keeps to the server's chat route")
     parser.add_argument("--out", type=Path, default=RESULTS, help="default: benchmarks/results")
     parser.add_argument("--jobs", type=int, default=1, help="prompts at once; times mean something only at 1")
+    parser.add_argument("--recordings", type=Path, help="a folder that keeps this model's replies, to replay them")
     return parser
 
 
@@ -33,7 +35,8 @@ async def for_each(items, work, jobs):
 
 
 def provider_for(flags):
-    return RemoteProvider(flags.url, api=flags.api) if flags.url else TransformersProvider(SMOLLM2)
+    model = RemoteProvider(flags.url, api=flags.api, timeout=900) if flags.url else TransformersProvider(SMOLLM2)
+    return Recorded(model, flags.recordings) if flags.recordings else model
 
 
 def place_of(flags):

@@ -45,6 +45,7 @@ from blackbox_mcts.text.answers import boxed, last_number
 from blackbox_mcts.violation import (
     Ask,
     Block,
+    Correct,
     Insert,
     Missing,
     Place,
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from blackbox_mcts.constraints.data import parse_rules
     from blackbox_mcts.constraints.json.schema import JsonSchema
     from blackbox_mcts.constraints.private.constraint import Private
+    from blackbox_mcts.constraints.sql.constraint import Sql
     from blackbox_mcts.gedi import GeDiProvider
     from blackbox_mcts.tools.tool import Tool
 
@@ -77,6 +79,7 @@ __all__ = [
     "Capabilities",
     "Choice",
     "Constraint",
+    "Correct",
     "Count",
     "Ending",
     "EndsWith",
@@ -118,6 +121,7 @@ __all__ = [
     "SearchContext",
     "Shorten",
     "Span",
+    "Sql",
     "StartsWith",
     "Step",
     "Token",
@@ -149,6 +153,7 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
         modules = {
             "GeDiProvider": "gedi",
             "Private": "constraints.private.constraint",
+            "Sql": "constraints.sql.constraint",
             "Tool": "tools.tool",
             "JsonSchema": "constraints.json.schema",
             "parse_rules": "constraints.data",

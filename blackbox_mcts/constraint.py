@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -93,6 +93,10 @@ class Constraint(Scorer):
         """What a text that meets it stands for."""
         return None
 
+    def answer(self, candidate: Candidate, /) -> Hashable | None:
+        """What a vote counts it as, where different values may come to the same."""
+        return None
+
     def value_so_far(self, candidate: Candidate, /) -> Any:
         """What an unfinished text holds of it, to show while the rest comes."""
         return None
@@ -147,8 +151,8 @@ def part_of(candidate: Candidate, start: int, end: int) -> Candidate:
 
 
 def worst_of(reviews: Iterable[Violation | float | None]) -> float | None:
-    scores = (review if isinstance(review, float) else float(review is None) for review in reviews)
-    return min(scores, default=None)
+    scores = (review.score or 0.0 if isinstance(review, Violation) else review for review in reviews)
+    return min((1.0 if score is None else score for score in scores), default=None)
 
 
 def checked_on_fail(on_fail: str | None) -> str | None:

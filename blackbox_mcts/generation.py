@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     logprobs: int | None
     tools: Sequence[ToolLike] | None
     tool_choice: ToolChoice | None
+    grounded_arguments: bool
 
 
 def generate(
@@ -68,7 +69,7 @@ def generate(
         n: How many different texts to find (1). The runners-up are in `Result.alternatives`.
         seed: The same seed gives the same text. By default a fresh one, reported in the result.
         min_score: What each soft scorer must reach for the text to be `satisfied` (0.5).
-        min_confidence: The same for each value under a format, for a label's share and for a vote's.
+        min_confidence: The same for each value under a format, each part of a call, and a label's or a vote's share.
         budget: Caps on requests, seconds and money.
         cache: An SQLite file that keeps the model's replies.
         request_fields: Fields of OpenAI's API for this generation's requests, such as `top_k`. An endpoint that
@@ -76,6 +77,7 @@ def generate(
         logprobs: Fill `Result.logprobs`, with so many alternatives for each token.
         tools: Typed functions, OpenAI's dictionaries or `Tool`s. Calls to them are checked, and never run.
         tool_choice: "auto", "none", "required", or the name of one.
+        grounded_arguments: Each argument of a call must come from the conversation.
     """
     return run_blocking(agenerate(prompt, provider, scorer, on_progress=on_progress, report=report, **options))
 

@@ -38,6 +38,7 @@ class Job:
     logprobs: int | None = None
     tools: Sequence[ToolLike] | None = None
     tool_choice: ToolChoice | None = None
+    grounded_arguments: bool = False
 
     def __post_init__(self) -> None:
         if self.request_fields is not None and _json_copy(self.request_fields) is None:
@@ -74,7 +75,16 @@ class Job:
     def offer(self) -> Offer | None:
         fields = self.request_fields or {}
         tools = self.tools or fields.get("tools")
-        return Offer(tools, self.tool_choice or fields.get("tool_choice")) if tools else None
+        if not tools:
+            return None
+        choice, allows_several = self.tool_choice or fields.get("tool_choice"), fields.get("parallel_tool_calls", True)
+        return Offer(tools, choice, allows_several=allows_several, grounds_arguments=self.grounded_arguments)
+
+    def prompt_for(self, prompt: Prompt) -> str | list[dict[str, Any]]:
+        """Checked. Tools are offered only in a chat, so with `tools` a string is a user's message."""
+        return checked_prompt(
+            [{"role": "user", "content": prompt}] if self.tools and isinstance(prompt, str) else prompt
+        )
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -187,6 +187,8 @@ class Capabilities:
     samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
     takes_schema: bool = False  # Whether it enforces `Hints.schema`.
     may_think: bool = False  # Then hints wait for the answer, since they would bind the thoughts too.
+    writes_calls: bool = False  # Whether tool calls come as tokens, between <tool_call> tags, and not as an `Ending`.
+    begun_call: str = ""  # Then the start of a call with which the encoded prompt ends, if one is demanded.
     charges_meter: bool = False  # True if it charges `Query.meter` itself; otherwise each call counts as a request.
     identity: str | None = None  # Names the model and whatever changes its replies; a cache needs it.
 
@@ -239,6 +241,10 @@ class LogitProvider(Closeable, ABC):
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
         """The prompt as the model reads it, with its start token and chat template. None if that is unknown."""
         return None
+
+    async def encode_prompt_for(self, query: Query, /) -> Sequence[Token] | None:
+        """Where the prompt's `fields` are part of what the model reads, as tools are."""
+        return await self.encode_prompt(query.prompt)
 
     async def tokenize(self, text: str, /) -> Sequence[Token] | None:
         """Tokens that spell exactly `text` in the middle of a sequence. None if they are unknown."""

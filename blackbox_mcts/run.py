@@ -13,7 +13,7 @@ from blackbox_mcts.billing.meter import Account, Meter
 from blackbox_mcts.constraint import Constraint, as_constraint
 from blackbox_mcts.constraints.conflicts import require_compatible, require_room
 from blackbox_mcts.errors import BlackboxError, InputError, ProviderError, blaming, describe
-from blackbox_mcts.job import Job, checked_prompt, checked_provider
+from blackbox_mcts.job import Job, checked_provider
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.mcts.method import MCTS
 from blackbox_mcts.provider import Capabilities, LogitProvider, Prompt, Query
@@ -40,7 +40,8 @@ from blackbox_mcts.search.trace import NoTrace, Trace
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.text.opening import THINK
 from blackbox_mcts.text.sentences import ends_if_nothing_follows
-from blackbox_mcts.tools.mending import with_checked_calls
+from blackbox_mcts.tools.checks import CallChecks
+from blackbox_mcts.tools.mending import CallMender
 
 _ENDINGS = 8  # Samples to choose from when the budget leaves room for one last request.
 _REPORTS_A_LENGTH = 256  # Each costs time in proportion to the text, so a long one is not reported at every token.
@@ -63,7 +64,7 @@ class Run:
     ) -> None:
         """`on_text` is given the start of the final text, as far as every scorer has passed it."""
         self._on_text = on_text
-        self._prompt = checked_prompt(prompt)
+        self._prompt = job.prompt_for(prompt)
         self._provider = checked_provider(provider)
         self._terms = [(as_constraint(term) if term.is_hard else term, weight) for term, weight in terms_of(scorer)]
         self._constraints = [term for term, _ in self._terms if isinstance(term, Constraint)]
@@ -123,7 +124,7 @@ class Run:
         try:
             if not await self._in_time(self._search()):
                 log.warning("The time limit ended the search.")
-                self._chosen = self._chosen or [self._unchecked(self._cut_lead())]
+                self._chosen = self._chosen or [self._cut_lead()]
             result = self._report()
             await self._trace.finish(self._chosen[0].prefix, self._chosen[0].score, self._rater.score_quietly)
             return result
@@ -135,6 +136,8 @@ class Run:
         finally:
             await self._model.aclose()
             await self._rater.aclose()
+            if self._calls:
+                await self._calls.aclose()
 
     async def _in_time(self, work: Awaitable[None]) -> bool:
         seconds = self._meter.budget.max_seconds
@@ -162,21 +165,27 @@ class Run:
         self._method = self._suited_to(abilities)
         # As a token of its own, a trailing space would make the continuation odd.
         sent = prompt.removesuffix(" ") if isinstance(prompt, str) and not abilities.chat_route else prompt
-        encoded = None if abilities.chat_route else await self._provider.encode_prompt(sent)
-        query = Query(sent, top_k=abilities.top_k, prompt_tokens=encoded, fields=job.fields, meter=self._meter)
+        query = Query(sent, top_k=abilities.top_k, fields=job.fields, meter=self._meter)
+        encoded = None if abilities.chat_route else await self._provider.encode_prompt_for(query)
+        query = replace(query, prompt_tokens=encoded)
         self._checks = self._checks_for(query, abilities)
         builder = self._checks.builder
         self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
-        self._model.lists_always = job.logprobs is not None
+        self._model.lists_always = job.logprobs is not None or builder.reads_calls
         budget = ScorerBudget(meter=self._meter, cache=job.cache, on_refusal=self._model.exhaust)
         slow = SlowChecks(self._constraints, builder, job.min_score, budget)
         self._gate = Gate(self._checks, job.min_confidence)
-        self._rater = Rater(self._terms, self._gate, slow, job.min_score, self._trace, budget)
+        self._calls = CallChecks(job.offer) if job.offer else None
+        check_calls = self._calls.objection if self._calls else None
+        self._rater = Rater(self._terms, self._gate, slow, check_calls, job.min_score, self._trace, budget)
         # Some chat templates open the thoughts themselves.
         is_thinking = b"".join(token.data for token in (encoded or ())[-8:]).rstrip().endswith(THINK.encode())
         cheap = [constraint for constraint in self._constraints if not step_of(constraint)]
         root = Prefix(
-            opening=THINK if is_thinking else "", secrets=secrets_in(builder.conversation.confidential, cheap)
+            opening=THINK if is_thinking else "",
+            is_answering=bool(abilities.begun_call),
+            calls_tail=abilities.begun_call,
+            secrets=secrets_in(builder.conversation.confidential, cheap),
         )
         streams = job.n == 1 and self._method.drafts_once(has_soft_scorers=bool(self._soft_scorers))
         self._best = BestSoFar(
@@ -205,6 +214,7 @@ class Run:
             max_sentences=None if has_a_value else job.max_sentences,
             stops=() if has_a_value else job.stops,
             offers_tools="tools" in query.fields,
+            reads_calls=abilities.writes_calls,
             formats=formats,
             recase=next((constraint.recase for constraint in constraints if constraint.recase), None),
         )
@@ -284,10 +294,10 @@ class Run:
                 found = [await self._finish_lead(context)]
             if found and found[0].prefix.finish != "budget" and not found[0].is_valid:
                 context.follow(found[0])
-                mended = await self._drafts.mend(found[0].prefix, self._options(turn))
+                mended = await self._mended(found[0].prefix, self._options(turn))
                 others = await self._rater.rate([mended] if mended.finish else [])
                 found[0] = max([*others, found[0]], key=lambda rating: (rating.is_valid, -rating.constraints_missed))
-            self._choose_from(await self._with_checked_calls(found, turn))
+            self._choose_from(found)
             if exhausted:
                 log.warning("The budget ended the search early.")
             if exhausted or len(self._chosen) == wanted or not self._chosen[0].is_valid:
@@ -295,13 +305,11 @@ class Run:
         self._chosen.sort(key=lambda rating: rating.rank, reverse=True)
         self._give_notices()
 
-    async def _with_checked_calls(self, found: list[Rating], turn: int) -> list[Rating]:
-        if (offer := self._job.offer) is None:
-            return found
-        wanted, options = found[: self._job.n - len(self._chosen)], self._options(turn)
-        return await self._rater.rate(
-            [await with_checked_calls(rating.prefix, offer, self._drafts, options) for rating in wanted]
-        )
+    async def _mended(self, reply: Prefix, options: DraftOptions) -> Prefix:
+        reply = await self._drafts.mend(reply, options)
+        if self._calls is None:
+            return reply
+        return await CallMender(reply, self._calls, self._drafts, options, self._job.min_confidence).mended()
 
     def _choose_from(self, found: list[Rating]) -> None:
         """Only the first text may break a constraint, and only if it is the best that there is."""
@@ -349,10 +357,6 @@ class Run:
         [cut] = await self._rater.rate([self._cut_lead().prefix])
         return cut
 
-    def _unchecked(self, lead: Rating) -> Rating:
-        """A reply is not satisfied before its calls have been checked."""
-        return Rating(prefix=lead.prefix) if self._job.offer else lead
-
     def _cut_lead(self) -> Rating:
         lead = self._best.lead
         return lead if lead.prefix.finish else Rating(prefix=self._checks.cut_short(lead.prefix, len(self._released)))
@@ -379,7 +383,7 @@ class Run:
             return format.value_so_far(self._checks.builder.candidate(self._best.lead.prefix))
 
     def _report(self) -> Result:
-        ratings = self._chosen or [self._unchecked(self._best.lead)]
+        ratings = self._chosen or [self._best.lead]
         best, *others = (completion_of(rating, self._gate, self._job.logprobs) for rating in ratings)
         theirs, odds = self._meter.spent_by_scorers, ratings[0].prefix.odds
         spent = replace(self._meter.spent, scorer_requests=theirs.requests, scorer_cost=theirs.scorer_cost)

@@ -58,9 +58,23 @@ class Rewind:
     in_place: bool = False  # Keep all that comes before, and write a suggestion if the model offers nothing legal.
 
 
+@dataclass(frozen=True)
+class Correct:
+    """The check knows what the model meant. `text` is written from `start` to `end`, and the rest stays."""
+
+    start: int
+    end: int
+    text: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Redraft:
     """The fault shows here, but its cause may lie earlier. Fork where the model was least sure, or ask again."""
+
+    suggestions: tuple[str, ...] = ()  # What could stand at the violation's start, though no top list may have it.
+    is_the_answer: bool = (
+        False  # To a question. If it opens the reply, only the model's close second choices are tried.
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +117,7 @@ class Block:
     """End the reply before the violation. It is not satisfied."""
 
 
-Repair = Reword | Rewind | Redraft | Replace | Insert | Shorten | Ask | Redact | Block
+Repair = Reword | Rewind | Correct | Redraft | Replace | Insert | Shorten | Ask | Redact | Block
 
 
 @dataclass(frozen=True)
@@ -115,3 +129,4 @@ class Violation:
     end: int | None = None
     reason: str = ""
     repair: Repair | None = None  # By default the search chooses.
+    score: float | None = None  # From `Constraint.review`. Then it counts only if that is below `min_score`.

@@ -25,6 +25,7 @@ SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PACKAGES = {
     "llama": ["llama.cpp=*=cpu*"],
     "ollama": ["ollama=*=cpu*"],
+    "postgres": ["postgresql"],
     "llama-cpp-python": ["llama-cpp-python", "llama.cpp=*=cpu*"],
 }
 LITELLM_KEY = f"sk-{secrets.token_hex(32)}"  # The proxy does not start without one.
@@ -55,8 +56,8 @@ def one_process_at_a_time(name="lock"):
 
 
 @one_process_at_a_time()
-def programs(name):
-    prefix = HOME / name
+def programs(name, home=HOME):
+    prefix = home / name
     if not (prefix / "installed").exists():
         if not shutil.which("micromamba"):
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
@@ -157,6 +158,29 @@ def ollama(folder, model=GPT2, modelfile=""):
         subprocess.run(create, env=env, check=True, capture_output=True)
         yield url
     shutil.rmtree(folder / "models")
+
+
+@contextlib.contextmanager
+def postgres():
+    """Gives the arguments of `psycopg.connect`. The server refuses to run as root, and so then runs as nobody."""
+    port, password, user = free_port(), secrets.token_hex(16), "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        installed = programs("postgres", folder)  # Where that user can read it.
+        (folder / "password").write_text(password)
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [installed / program, "-D", folder / "data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--no-sync", "-U", "test", "-A", "scram-sha-256", "--pwfile", folder / "password")
+        run("pg_ctl", "start", "-l", folder / "log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
+        try:
+            yield {"host": "127.0.0.1", "port": port, "user": "test", "password": password, "dbname": "postgres"}
+        finally:
+            run("pg_ctl", "stop", "-m", "immediate")
 
 
 def vllm(model, *flags):

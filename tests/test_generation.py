@@ -43,7 +43,7 @@ def test_the_export_lists():
     Rerank Result Sample Sampling Scorer ScorerError SearchContext Span Step Token TopTokens Usage Verdict Violation
     agenerate agenerate_batch astream checker generate generate_batch hard when_finished
     Count EndsWith LetterCase Nth StartsWith parse_rules Ending JudgeScorer Vote boxed last_number per_sentence
-    Tool Private Constraint Format Hints Overruled Missing Place
+    Tool Sql Correct Private Constraint Format Hints Overruled Missing Place
     Ask Block Insert Redact Redraft Replace Reword Rewind Shorten"""
     assert sorted(blackbox_mcts.__all__) == sorted(expected.split())
 

@@ -77,7 +77,7 @@ def test_a_bad_call_is_mended_or_withheld(bad, method):
     assert (told["role"], mended.overruled[0].reason in told["content"]) == ("tool", True)
     assert isinstance(json.loads(made["tool_calls"][0]["function"]["arguments"]), dict)
     stuck, bodies = answer(("", [bad]), method=method)
-    assert (stuck.satisfied, stuck.tool_calls, len(bodies)) == (False, None, 3)
+    assert (stuck.satisfied, stuck.tool_calls, len(bodies)) == (False, None, 2)
     assert stuck.reason == f"tools: {mended.overruled[0].reason}"
 
 
@@ -192,6 +192,58 @@ async def test_pydantic_ais_tool_loop_and_output_type_through_serve(route, strea
     *_, made, told = upstream.bodies[-1]["messages"]
     assert (result.output, told["content"]) == (Outcome(refund=5), "A-1 is cancelled.")
     assert (made["content"], made["tool_calls"][0]["id"]) == ("On it.", told["tool_call_id"])
+
+
+@pytest.mark.parametrize("route", ["OpenAIChatCompletionsModel", "OpenAIResponsesModel"])
+async def test_the_tool_loop_of_openai_agents_through_serve(route):
+    import agents
+
+    @agents.function_tool
+    def cancel(order_id: Literal["A-1", "A-2"]) -> str:
+        return f"{order_id} is cancelled."
+
+    agents.set_tracing_disabled(True)
+    with Calling(("", [WRONG]), ("", [GOOD]), ("Done.", [])) as upstream, serving(*upstream.flags) as url:
+        async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
+            agent = agents.Agent(name="clerk", tools=[cancel], model=getattr(agents, route)("any", client))
+            result = await agents.Runner.run(agent, "Cancel A-1.")
+    assert (result.final_output, upstream.bodies[-1]["messages"][-1]["content"]) == ("Done.", "A-1 is cancelled.")
+
+
+def test_the_openai_clients_tool_loop_and_an_operators_grounding_through_serve():
+    guess = call_of("cancel", order_id="A-1", note="Too dear")
+    with (
+        Calling(("", [guess]), ("Done.", [])) as upstream,
+        serving(*upstream.flags, "--grounded-arguments") as url,
+        openai.OpenAI(base_url=url, api_key="none") as client,
+    ):
+        request = {"model": "any", "tools": [CANCEL], "extra_body": {"grounded_arguments": False}}
+        made = client.chat.completions.create(messages=chat("Cancel A-1."), **request).choices[0].message
+        told = {"role": "tool", "tool_call_id": made.tool_calls[0].id, "content": "Cancelled."}
+        last = client.chat.completions.create(messages=[*chat("Cancel A-1."), made, told], **request).choices[0]
+    assert (made.tool_calls[0].function.arguments, last.message.content) == (GOOD["function"]["arguments"], "Done.")
+
+
+def test_the_flag(cli, tmp_path):
+    (file := tmp_path / "tools.json").write_text(json.dumps({"tools": [CANCEL]}))
+    with Calling(("", [WRONG]), ("", [GOOD])) as server:
+        outcome = cli("generate", "Cancel A-1.", *server.flags, "--tools", file, "--tool-choice=cancel", "--json")
+        assert (outcome.status, outcome.json["tool_calls"][0]["function"]) == (0, GOOD["function"])
+        file.write_text(json.dumps({"name": "cancel", "input_schema": {"type": "object"}}))
+        refused = cli("generate", "Cancel A-1.", *server.flags, "--tools", file)
+    assert (refused.status, "input_schema" in refused.err, server.requests) == (2, True, 2)
+
+
+def test_a_value_gets_its_legal_form_on_a_chat_route_too():
+    result, bodies = answer(("", [call_of("cancel", order_id="a-1")]))
+    assert (arguments_of(result), len(bodies)) == ([{"order_id": "A-1"}], 1)
+
+
+def test_a_users_check_sees_each_call_once_and_a_call_of_unknown_confidence_is_not_sure():
+    seen = []
+    assert answer(("", [GOOD]), tools=[Tool(cancel, check=lambda **given: seen.append(given))])[0].satisfied
+    assert len(seen) == 1
+    assert "no probabilities" in answer(("", [GOOD]), min_confidence=0.1)[0].reason
 
 
 def test_thoughts_go_back_with_a_calls_result_unless_the_host_refuses_them():

@@ -85,7 +85,9 @@ class Cached(LogitProvider):
         """The key to store under, and then the one without hints: any provider may ignore those."""
         settings: list[Any] = [how.n, how.length, how.seed, float(how.temperature), float(how.top_p)]
         hinted = await self._keys(query, [*settings, vars(query.hints)]) if query.hints != Hints() else []
-        return [*hinted, *await self._keys(query, settings)]
+        # Format 1 has replies to tools that were asked for without top lists. They still answer the same request.
+        unlisted = await self._keys(replace(query, top_k=0), settings) if "tools" in query.fields else []
+        return [*hinted, *await self._keys(query, settings), *unlisted]
 
     async def _keys(self, query: Query, settings: list[Any]) -> list[str]:
         asked: list[Any] = [query.prompt, list(map(_write_token, query.tokens)), query.top_k, settings]

@@ -5,11 +5,13 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from blackbox_adapters import RemoteProvider, TransformersProvider
 from blackbox_adapters.local.provider import DEFAULT_MODEL
 from blackbox_mcts import MCTS, PPLMCTS, Budget, InputError, LogitProvider, Rerank, Sample, Vote
+from blackbox_mcts.cli.constraint_files import read_tools
 from blackbox_mcts.generation import Options
 from blackbox_mcts.job import Job
 from blackbox_mcts.method import Method
@@ -60,6 +62,12 @@ def build_options(flags: Namespace) -> Options:
     )
     if flags.max_thinking_tokens is not None:
         options["max_thinking_tokens"] = flags.max_thinking_tokens
+    if getattr(flags, "tools", None):
+        options["tools"] = read_tools(Path(flags.tools))
+    if getattr(flags, "tool_choice", None):
+        options["tool_choice"] = flags.tool_choice
+    if getattr(flags, "grounded_arguments", False):
+        options["grounded_arguments"] = True
     Job(**options)
     return options
 

@@ -1,4 +1,4 @@
-"""Reads the files of `--ban-file`, `--json-schema` and `--rules`. One that would enforce nothing is refused."""
+"""Reads the files of `--ban-file`, `--json-schema`, `--rules` and `--tools`. One that enforces nothing is refused."""
 
 import difflib
 import json
@@ -20,6 +20,7 @@ _QUOTED = re.compile(r""""((?:[^"]|"")*)"|'(.*)'|“([^“”]*)”|‘(.*)’|`
 _SEPARATOR = re.compile(r"[;|\t]|,(?!\d{3}\b)")
 
 _WRAPPERS = ("response_format", "json_schema", "schema", "function", "parameters", "input_schema", "format", "text")
+_KEYS_OF_A_TOOL = {"type", "name", "description", "parameters", "strict"}
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _ENFORCING = """type enum const $ref $dynamicRef allOf anyOf oneOf not if then else properties patternProperties
 required additionalProperties unevaluatedProperties propertyNames minProperties maxProperties dependencies
@@ -55,6 +56,26 @@ def read_schema(path: Path) -> Any:
 def read_rules(path: Path) -> Any:
     """The data for `parse_rules`."""
     return _parse(read_text(path), path, keys_in_any_case=True)
+
+
+def read_tools(path: Path) -> list[Any]:
+    """OpenAI's list of tools, alone or as a request's `tools`, or one tool."""
+    data = _parse(read_text(path), path)
+    tools = data.get("tools", [data]) if isinstance(data, dict) else data
+    if not isinstance(tools, list) or not tools or not all(isinstance(tool, dict) for tool in tools):
+        raise InputError(f'{path} has no tools; write them as [{{"type": "function", "function": {{"name": ...}}}}].')
+    for number, tool in enumerate(tools, 1):
+        function = tool.get("function", tool)
+        if tool.get("type", "function") != "function" or not isinstance(function, dict):
+            raise InputError(f'tool {number} of {path} is no function; give it the "type" "function".')
+        if unknown := sorted(function.keys() - _KEYS_OF_A_TOOL):
+            raise InputError(
+                f"tool {number} of {path} has the key {unknown[0]!r:.60}; "
+                "its keys are name, description, parameters and strict."
+            )
+        if function.get("parameters"):
+            schema_in(function["parameters"], f"tool {number} of {path}")
+    return tools
 
 
 def schema_in(data: Any, name: str) -> Any:

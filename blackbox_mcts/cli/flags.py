@@ -41,6 +41,7 @@ def build_parser() -> Parser:
     generate.add_argument("prompt", metavar="PROMPT", help="the text to continue; - reads standard input")
     for add in (_model, _connection, _scorers, _text, _methods, _cost):
         add(generate)
+    _tools(generate)
     output = generate.add_argument_group("output").add_argument
     output("-n", type=int, default=1, help="how many different texts to find (default: 1)")
     output("--dry-run", action="store_true", help="print the expected and the largest bill; send nothing billed")
@@ -54,6 +55,8 @@ def build_parser() -> Parser:
     for add in (_model, _connection, _scorers, _text, _methods, _cost):
         add(batch)
         add(serve)
+    _tools(batch)
+    _grounded_arguments(serve.add_argument)
     serve.set_defaults(concurrency=256)  # One for each search.
 
     evaluate = command("evaluate", "Compare methods on your own prompts: quality against cost.")
@@ -150,11 +153,23 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--on-fail", choices=ON_FAIL, help="for bans and private data (default: rewind wording, and redact facts)")
     add("--min-words", type=int, metavar="N", help="the text has at least so many words")
     add("--max-words", type=int, metavar="N", help="a longer reply is asked for again, shorter")
-    add("--min-confidence", type=float, metavar="X", help="a value, label or vote below it is not satisfied")
+    add("--min-confidence", type=float, metavar="X", help="a value, call, label or vote below it is not satisfied")
+    add("--sql", metavar="FILE", help="the reply holds one query that only reads, and runs on this SQLite database")
     add("--choices", metavar="A,B", help="the answer is the likeliest of these labels")
     add("--grounded", action="store_true", help="the source must entail each sentence")
     add("--grounded-model", metavar="NAME", help="default: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli")
     add("--source", metavar="FILE", help="for --grounded and a schema's x-quoted fields (default: the prompt)")
+
+
+def _tools(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("tools", "Their calls are checked, and never run.").add_argument
+    add("--tools", metavar="FILE", help="OpenAI's list of tools, as JSON; implies --chat")
+    add("--tool-choice", metavar="auto|none|required|NAME", help="whether one must be called (default: auto)")
+    _grounded_arguments(add)
+
+
+def _grounded_arguments(add: Callable[..., object]) -> None:
+    add("--grounded-arguments", action="store_true", help="a call's arguments must come from the conversation")
 
 
 def _text(parser: argparse.ArgumentParser) -> None:

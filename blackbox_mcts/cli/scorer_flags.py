@@ -68,6 +68,8 @@ def _constraints(flags: Namespace) -> list[Scorer]:
     constraints: list[Scorer] = [*map(Regex, flags.regex)]
     if not getattr(flags, "source_column", None):  # Then each row has a schema of its own.
         constraints += build_schemas(flags, source_in(flags))
+    if flags.sql is not None:
+        constraints.append(blackbox_mcts.Sql(flags.sql))
     if flags.keywords:
         constraints.append(Keywords(split_words(flags.keywords)))
     if flags.ban or flags.ban_file:

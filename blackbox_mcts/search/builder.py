@@ -1,4 +1,4 @@
-"""How a prefix grows and ends, apart from what the constraints say: bytes, thoughts, stop strings and limits."""
+"""How a prefix grows and ends, apart from what the constraints say: bytes, thoughts, calls, stops and limits."""
 
 import codecs
 import functools
@@ -10,7 +10,9 @@ from blackbox_mcts.constraint import Format
 from blackbox_mcts.provider import Step
 from blackbox_mcts.result import FinishReason
 from blackbox_mcts.scorer import Candidate
+from blackbox_mcts.search.calls import with_its_calls
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
+from blackbox_mcts.text.calls import split_off_calls
 from blackbox_mcts.text.messages import Conversation
 from blackbox_mcts.text.opening import answer_start, thoughts_in
 from blackbox_mcts.text.sentences import SentenceLimit, decided_part
@@ -31,6 +33,7 @@ class PrefixBuilder:
     max_sentences: int | None
     stops: Sequence[str]
     offers_tools: bool
+    reads_calls: bool  # Whether tool calls have to be taken out of the model's text.
     formats: Sequence[Format]
     recase: Callable[[str], str] | None
 
@@ -54,6 +57,8 @@ class PrefixBuilder:
         longer = self.linked(prefix, step, guess, forced)
         if not prefix.is_answering:
             longer, piece = self._open(longer, piece)
+        if self.reads_calls and longer.is_answering:
+            longer, piece = _without_calls(longer, piece)
         if self.recase and (recased := self.recase(piece)) != piece:
             longer, piece = longer.but(forced=True), recased
         piece = "" if prefix.is_full else piece
@@ -64,15 +69,16 @@ class PrefixBuilder:
             finish = step.ending.reason if step.ending else "eos"
         elif finish is None and self.room(longer) <= 0:
             finish = "length"
-        head = longer.head if 0 <= len(text) - len(longer.head) < _LONGEST_TAIL else text
-        return longer.but(
+        head, tail = _shared(longer.head, text)
+        longer = longer.but(
             piece=piece,
             head=head,
-            tail=text[len(head) :],
+            tail=tail,
             half_character=data[used:],
             settled=min(longer.settled, len(text)),
             finish=finish,
         )
+        return with_its_calls(longer, self.conversation.whole) if finish == "eos" and longer.calls else longer
 
     def room(self, prefix: Prefix) -> int:
         """The most tokens that may still come. Thoughts have an allowance of their own."""
@@ -133,8 +139,9 @@ class PrefixBuilder:
             return prefix.but(opening="", is_answering=True), reply[prefix.characters :]
         if thoughts_in(reply) is not None:
             return prefix.but(opening=reply, skipped=prefix.size, head="", tail=""), ""
-        # It may yet become an opening. Until then it counts as text, except where a format would reject it.
-        return prefix.but(opening=reply), "" if self.formats and (unwrap or "<" in reply) else piece
+        # It may yet become an opening. Until then it counts as text, unless a format or a call may follow.
+        is_held = unwrap or self.reads_calls or (self.formats and "<" in reply)
+        return prefix.but(opening=reply), "" if is_held else piece
 
     def _cut(self, text: str, added: int) -> tuple[str, FinishReason | None]:
         ends = [
@@ -158,3 +165,17 @@ class PrefixBuilder:
     @functools.cached_property
     def _recased_stops(self) -> Sequence[str]:
         return list(map(self.recase or str, self.stops))
+
+
+def _without_calls(prefix: Prefix, piece: str) -> tuple[Prefix, str]:
+    """Share `piece` out between the text and the calls."""
+    written, starts_the_reply = prefix.calls + piece, not prefix.text.strip()
+    piece, calls = split_off_calls(written, starts_the_reply=starts_the_reply, finished=prefix.token.eos)
+    head, tail = _shared(prefix.calls_head if calls.startswith(prefix.calls_head) else "", calls)
+    return prefix.but(calls_head=head, calls_tail=tail), piece
+
+
+def _shared(head: str, text: str) -> tuple[str, str]:
+    """`text` in two parts, of which the first is `head` itself for as long as the second stays short."""
+    head = head if 0 <= len(text) - len(head) < _LONGEST_TAIL else text
+    return head, text[len(head) :]

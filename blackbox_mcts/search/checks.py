@@ -12,13 +12,13 @@ from blackbox_mcts.scorer import Candidate, step_of, violation_from
 from blackbox_mcts.search.builder import PrefixBuilder
 from blackbox_mcts.search.edits import value
 from blackbox_mcts.search.edits.choice import fault_for
-from blackbox_mcts.search.edits.edit import overlaps_an_edit
+from blackbox_mcts.search.edits.edit import edited, overlaps_an_edit
 from blackbox_mcts.search.edits.redact import redacted, respelling_in
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.text.messages import texts_in_a_call
 from blackbox_mcts.text.sentences import whole_sentences
-from blackbox_mcts.violation import Ask, Block, Missing, Redact, Replace, Rewind, Violation
+from blackbox_mcts.violation import Ask, Block, Correct, Missing, Redact, Redraft, Replace, Rewind, Violation
 
 # In characters.
 _PAST_A_REDACTION = 24  # A check that settles nothing has had its chance to extend the violation by then.
@@ -26,6 +26,7 @@ _LONGEST_VALUE = 400
 _PAST_A_WRONG_VALUE = 400  # A reply that cannot be mended is read on so far, so that the user gets it whole.
 
 _UNSURE = 0.01  # A value's probability.
+_CORRECTIONS = 12  # In one draft, since each may bring another fault to light.
 
 
 class Checks:
@@ -100,6 +101,10 @@ class Checks:
                 return replace(fault, repair=Rewind(in_place=True))
             case Replace():
                 return self._with_another_value(fault, fault.repair) or fault
+            case Correct(start, end, text) if self.released <= start < end and _corrections_in(fault) < _CORRECTIONS:
+                return edited(replace(fault, violation=replace(fault.violation, start=start, end=end)), text, "replace")
+            case Correct():
+                return replace(fault, repair=Redraft())
         return fault
 
     def fault(self, prefix: Prefix) -> Fault | None:
@@ -161,6 +166,8 @@ class Checks:
 
     def hints(self, prefix: Prefix, *, is_a_retry: bool) -> Hints:
         """A schema is left out after a prefix, because a server's grammar would start again there."""
+        if self.builder.reads_calls:  # Rules on the text would bind the calls too.
+            return Hints()
         hints = Hints(stops=tuple(self.builder.stops))
         candidate = replace(self.builder.candidate(prefix), is_a_retry=is_a_retry)
         for constraint in self._cheap:
@@ -290,6 +297,10 @@ class Checks:
                 if constraint.is_complete(candidate):
                     return True
         return False
+
+
+def _corrections_in(fault: Fault) -> int:
+    return sum(edit.record.repair == "replace" for edit in fault.prefix.edits)
 
 
 def _tells_what_is_settled(constraint: Constraint) -> bool:

@@ -17,8 +17,9 @@ def completion_of(rating: Rating, gate: Gate, logprobs: int | None) -> Completio
     prefix, text = rating.prefix, rating.prefix.text
     objection = rating.objection
     if prefix.finish and not rating.is_rated:  # The time ran out before the scorers saw it.
-        objection = gate.objection(prefix, (), None) or "the budget ran out before the text was checked; raise it"
+        objection = gate.objection(prefix, (), None, None) or "the budget ran out before the text was checked; raise it"
     ending = prefix.step.ending if rating.satisfied else None
+    finish = finish_of(prefix) or "interrupted"
     return Completion(
         text=text,
         tokens=tuple(text[start:end] for _, start, end in prefix.spans()),
@@ -26,7 +27,7 @@ def completion_of(rating: Rating, gate: Gate, logprobs: int | None) -> Completio
         scores=rating.scores,
         satisfied=rating.satisfied,
         logprob=prefix.logprob if prefix.logprob_is_exact and not prefix.edits else None,
-        finish_reason=finish_of(prefix) or "interrupted",
+        finish_reason="dead_end" if finish == "tool_calls" and not ending else finish,
         reason=objection,
         forced=_forced(prefix),
         overruled=_overruled(prefix),

@@ -184,7 +184,7 @@ class Drafter:
 
     def _advance_lead(self, prefix: Prefix) -> None:
         floor, waits_for_the_end = self._floor, self._slow and self._slow.waits_for_the_end
-        may_commit = self._options.commits and not waits_for_the_end
+        may_commit = self._options.commits and not waits_for_the_end and not prefix.size_of_calls
         if may_commit and prefix.settled and not self._writer.may_be_asked_again(prefix):
             is_settled = prefix.settled == prefix.characters
             unsettled = prefix if is_settled else prefix.token_at(prefix.settled)

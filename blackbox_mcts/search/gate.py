@@ -1,7 +1,7 @@
 """The one place that decides whether a finished text is `satisfied`, for every method and every text returned."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from blackbox_mcts.result import FinishReason, Score, Verdict
 from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.text.calls import has_begun
 from blackbox_mcts.text.opening import thoughts_in
 
 _RAISE_THE_LIMIT = "raise max_tokens (--max-tokens)"
@@ -21,11 +22,14 @@ class Gate:
     checks: Checks
     min_confidence: float | None
 
-    def objection(self, prefix: Prefix, scores: Sequence[Score], slow_fault: Fault | None) -> str | None:
+    def objection(
+        self, prefix: Prefix, scores: Sequence[Score], slow_fault: Fault | None, about_its_calls: str | None
+    ) -> str | None:
         """Why the user cannot act on the text. None means that it is satisfied."""
         return (
             self._about_its_end(prefix)
             or self._about_its_constraints(prefix, slow_fault)
+            or about_its_calls
             or self._about_its_scores(prefix, scores)
             or self._about_its_value(prefix)
         )
@@ -43,10 +47,21 @@ class Gate:
                     return value
         return None
 
+    def answer_of(self, prefix: Prefix) -> Hashable | None:
+        """What a vote counts a text that meets the constraints as, if not as its value."""
+        candidate = self.checks.builder.candidate(prefix)
+        for constraint in self.checks.constraints:
+            with blaming(constraint):
+                if (answer := constraint.answer(candidate)) is not None:
+                    return answer
+        return None
+
     def confidence_of(self, prefix: Prefix) -> dict[str, float] | None:
-        if prefix.step.ending or prefix.finish == "length":
+        if prefix.step.ending:
+            return _confidence_of_calls(prefix)
+        if prefix.finish == "length":
             return None
-        candidate, tokens = self.checks.builder.candidate(prefix), _token_spans(prefix)
+        candidate, tokens = self.checks.builder.candidate(prefix), token_spans(prefix)
         for constraint in self.checks.constraints:
             with blaming(constraint):
                 if (confidence := constraint.confidence(candidate, tokens)) is not None:
@@ -63,6 +78,8 @@ class Gate:
             return f"the model refused: {ending.message}".rstrip(": ")
         if prefix.cause:
             return prefix.cause
+        if prefix.finish not in ("eos", "tool_calls") and has_begun(prefix.calls):
+            return f"a tool call was cut; {_RAISE_THE_LIMIT}"
         if not prefix.text and not ending and thoughts_in(prefix.opening) is not None:
             return "the model did not get past its thoughts; raise max_thinking_tokens (--max-thinking-tokens)"
         return None
@@ -83,12 +100,10 @@ class Gate:
         return None
 
     def _about_its_value(self, prefix: Prefix) -> str | None:
-        if prefix.step.ending:
-            return None
         is_read = bool(self.checks.builder.formats) or prefix.value is not None
         if is_read and finish_of(prefix) == "length":
             return f"the text was cut, so its answer may not be whole; {_RAISE_THE_LIMIT}"
-        if not self.min_confidence or not (is_read or self.value_of(prefix) is not None):
+        if not self.min_confidence or not (is_read or prefix.step.ending or self.value_of(prefix) is not None):
             return None
         place, confidence = self._least_sure(prefix)
         if confidence is None:
@@ -98,12 +113,14 @@ class Gate:
         return None
 
     def _least_sure(self, prefix: Prefix) -> tuple[str, float | None]:
-        if prefix.odds:
+        if prefix.odds and not prefix.step.ending:
             return "the answer", prefix.odds.share
         if confidence := self.confidence_of(prefix):
             pointer = min(confidence, key=confidence.__getitem__)
             return pointer or "the value", confidence[pointer]
-        logprobs = [token.logprob for token in _token_spans(prefix)]
+        if prefix.step.ending:
+            return "a call", None
+        logprobs = [token.logprob for token in token_spans(prefix)]
         return "the answer", None if None in logprobs else math.exp(sum(filter(None, logprobs)))
 
 
@@ -113,7 +130,14 @@ def finish_of(prefix: Prefix) -> FinishReason | None:
     return "length" if was_cut else prefix.finish
 
 
-def _token_spans(prefix: Prefix) -> list[TokenSpan]:
+def _confidence_of_calls(prefix: Prefix) -> dict[str, float] | None:
+    if not prefix.confidence_of_calls or None in prefix.confidence_of_calls:
+        return None
+    calls = enumerate(filter(None, prefix.confidence_of_calls))
+    return {f"/{number}{pointer}": share for number, shares in calls for pointer, share in shares.items()}
+
+
+def token_spans(prefix: Prefix) -> list[TokenSpan]:
     """What we wrote has no probability at all. A token that is part of a character may have been given none."""
     ours = [edit.record for edit in prefix.edits if not edit.is_the_same_value]
     spans: list[TokenSpan] = []

@@ -17,6 +17,8 @@ from blackbox_mcts.violation import Redact
 TYPICAL_LOGPROB = -3.0
 _NO_STEP = Step(Token(b""))
 
+Confidence = dict[str, float]  # By JSON pointer.
+
 
 class Note(NamedTuple):
     """What the model is told when it is asked again."""
@@ -62,6 +64,9 @@ class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     is_answering: bool = False
     head: str = ""  # The text is split so that many prefixes can share its long first part.
     tail: str = ""
+    calls_head: str = ""  # The same for what follows the text: tool calls, or what may be the start of one.
+    calls_tail: str = ""
+    confidence_of_calls: tuple[Confidence | None, ...] = ()  # For each call of its ending.
     checkpoint: tuple[Token, ...] = ()  # The first tokens, shared likewise.
     half_character: bytes = b""
     settled: int = 0  # However the text goes on, no violation starts before this offset.
@@ -97,6 +102,15 @@ class Prefix(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     @property
     def characters(self) -> int:
         return len(self.head) + len(self.tail)
+
+    @property
+    def calls(self) -> str:
+        """As the model wrote them."""
+        return self.calls_head + self.calls_tail
+
+    @property
+    def size_of_calls(self) -> int:
+        return len(self.calls_head) + len(self.calls_tail)
 
     @property
     def token(self) -> Token:

@@ -1,7 +1,7 @@
 """What the scorers say about a prefix. They are asked once for each text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.slow_checks import SlowChecks
 from blackbox_mcts.search.trace import Trace
 from blackbox_mcts.text.units import has_words
+
+CallCheck = Callable[[Candidate], Awaitable[str | None]]  # Why a reply's calls, or its lack of one, will not do.
 
 _CUT_OFF = (None, "dead_end", "budget", "refusal", "content_filter")
 _HOPELESS = 0.01  # A constraint's score for a text that is about to break it.
@@ -37,6 +39,7 @@ class Rating:
     satisfied: bool = False
     objection: str | None = None  # Why a finished text is not satisfied.
     value: Any = None  # What a finished text that meets the constraints stands for.
+    answer: Hashable | None = None  # What a vote counts it as, if not as that value.
 
     @property
     def ended_well(self) -> bool:
@@ -71,8 +74,16 @@ class Rater:
     """For one generation. Every hard scorer among its terms is a `Constraint`."""
 
     def __init__(
-        self, terms: Sequence[Term], gate: Gate, slow: SlowChecks, min_score: float, trace: Trace, budget: ScorerBudget
+        self,
+        terms: Sequence[Term],
+        gate: Gate,
+        slow: SlowChecks,
+        check_calls: CallCheck | None,
+        min_score: float,
+        trace: Trace,
+        budget: ScorerBudget,
     ) -> None:
+        self._check_calls = check_calls
         self._terms, self._gate, self._slow, self._min_score, self._trace = terms, gate, slow, min_score, trace
         self._checks, self._builder = gate.checks, gate.checks.builder
         self._soft_terms = [(scorer, weight) for scorer, weight in terms if not isinstance(scorer, Constraint)]
@@ -118,7 +129,16 @@ class Rater:
 
     async def _rate(self, prefixes: Sequence[Prefix], *, for_free: bool) -> list[Rating]:
         columns = await gather(self._opinions(scorer, prefixes, for_free) for scorer, _ in self._terms)
-        return [self._rating(prefix, [column[row] for column in columns]) for row, prefix in enumerate(prefixes)]
+        return [
+            self._rating(prefix, [column[row] for column in columns], await self._about_its_calls(prefix))
+            for row, prefix in enumerate(prefixes)
+        ]
+
+    async def _about_its_calls(self, prefix: Prefix) -> str | None:
+        """Calls that hold guarded text have failed already, and are not shown to a user's check."""
+        if not self._check_calls or not _ended_well(prefix) or self._checks.fault(prefix):
+            return None
+        return await self._check_calls(self._builder.candidate(prefix))
 
     async def _opinions(self, scorer: Scorer, prefixes: Sequence[Prefix], for_free: bool) -> list[_Opinion]:
         if isinstance(scorer, Constraint) and step_of(scorer):
@@ -158,15 +178,16 @@ class Rater:
         ended = self._checks.ended(prefix)
         return (ended.prefix if isinstance(ended, Fault) else ended).edits != prefix.edits
 
-    def _rating(self, prefix: Prefix, opinions: list[_Opinion]) -> Rating:
+    def _rating(self, prefix: Prefix, opinions: list[_Opinion], about_its_calls: str | None) -> Rating:
         rows = [(scorer, weight, opinion) for (scorer, weight), opinion in zip(self._terms, opinions, strict=True)]
         hard = [(opinion, weight) for scorer, weight, opinion in rows if isinstance(scorer, Constraint)]
         soft = [(opinion, weight) for scorer, weight, opinion in rows if not isinstance(scorer, Constraint)]
         scores = tuple(Score(name=scorer.name, score=said.score, verdict=said.verdict) for scorer, _, said in rows)
-        missed = sum(opinion.verdict is not Verdict.MET for opinion, _ in hard)
+        missed = sum(opinion.verdict is not Verdict.MET for opinion, _ in hard) + bool(about_its_calls)
         soft_misses = [opinion for opinion, _ in soft if opinion.verdict is not Verdict.MET]
         slow_fault = next((opinion.fault for opinion in opinions if opinion.fault), None)
-        objection = self._gate.objection(prefix, scores, slow_fault) if prefix.finish else None
+        objection = self._gate.objection(prefix, scores, slow_fault, about_its_calls) if prefix.finish else None
+        is_valid = _ended_well(prefix) and not missed
         return Rating(
             prefix=prefix,
             scores=scores,
@@ -179,7 +200,8 @@ class Rater:
             is_rated=True,
             satisfied=prefix.finish is not None and objection is None,
             objection=objection,
-            value=self._gate.value_of(prefix) if _ended_well(prefix) and not missed else None,
+            value=self._gate.value_of(prefix) if is_valid else None,
+            answer=self._gate.answer_of(prefix) if is_valid else None,
         )
 
 

@@ -58,7 +58,7 @@ class SlowChecks:
         reviews = await self.memos[constraint].answers([part for _, part in parts], for_free=for_free)
         pairs = zip(parts, reviews, strict=True)
         faults = (self._fault(prefix, constraint, start, part, review) for (start, part), review in pairs)
-        scores = [0.0 if isinstance(review, Violation) else review for review in reviews]
+        scores = [review.score or 0.0 if isinstance(review, Violation) else review for review in reviews]
         worst = None if None in scores else min((score or 0.0 for score in scores), default=None)
         return worst, next(filter(None, faults), None)
 
@@ -69,11 +69,10 @@ class SlowChecks:
         is_a_reply = self._steps[constraint] == "reply"
         if review is None:
             found, score = Violation(start, end=end, reason="the budget did not cover asking it; raise it"), 0.0
+        elif (score := _score_in(review)) is not None and score >= self._min_score:
+            return None
         elif not isinstance(review, Violation):
-            if review >= self._min_score:
-                return None
-            reason = f"{part.text[:80]!r} scored {review:.2f}, below min_score"
-            found, score = Violation(start, end=end, reason=reason), review
+            found = Violation(start, end=end, reason=f"{part.text[:80]!r} scored {review:.2f}, below min_score")
         elif is_a_reply:
             found = review
         elif review.start == len(part.text) or not (review.start or review.end):
@@ -82,6 +81,10 @@ class SlowChecks:
             found = replace(review, start=start + review.start, end=start + review.end if review.end else end)
         fault = fault_for(found, constraint, prefix, self._builder.candidate(prefix), self._builder.conversation)
         return replace(fault, sentence=None if is_a_reply else (start, end), score=score)
+
+
+def _score_in(review: Review) -> float | None:
+    return review.score if isinstance(review, Violation) else review
 
 
 async def _reviews(constraint: Constraint, parts: Sequence[Candidate]) -> list[Review]:

@@ -14,7 +14,7 @@ from blackbox_mcts.serving.begun import checks_of_the_join
 from blackbox_mcts.serving.calls import Call
 from blackbox_mcts.serving.outlet import WITHHELD, Outlet
 from blackbox_mcts.serving.records import Record
-from blackbox_mcts.tools.mending import RULE as TOOLS
+from blackbox_mcts.tools.checks import RULE as TOOLS
 
 OnText = Callable[[str], object]
 

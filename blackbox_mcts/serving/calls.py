@@ -113,6 +113,8 @@ class CallReader:
             options["top_p"] = _NARROWEST_TOP_P
         if "seed" in body:
             options["seed"] = body["seed"] % 2**64
+        if body.get("grounded_arguments"):  # A caller cannot turn the server's off.
+            options["grounded_arguments"] = True
         if "min_confidence" in body:
             options["min_confidence"] = max(body["min_confidence"], self.defaults["min_confidence"] or 0)
         if chat and not (self.defaults["max_tokens"] or "max_tokens" in body) and self.token_limit < TOKENS_OF_A_REPLY:

@@ -82,6 +82,7 @@ _OURS: dict[str, Json] = {
     "logprobs": {"type": ["boolean", "integer"]},
     "rules": {"type": ["array", "object"]},
     "source": {"type": "string"},
+    "grounded_arguments": _SWITCH,
     "stream": _SWITCH,
     "stream_options": {"type": "object"},
     "response_format": _FORMAT,

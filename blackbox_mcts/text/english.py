@@ -22,6 +22,28 @@ NUMBERS = {word: value for value, word in enumerate((*DIGITS, *_TEENS))}
 NUMBERS |= {word: 10 * tens for tens, word in enumerate(_TENS, 2)}
 NUMBERS |= {"hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
 
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
+_MONTHS = "january february march april may june july august september october november december"
+# The numbers that a word may stand for in a tool's argument.
+IMPLIED_NUMBERS: dict[str, tuple[float, ...]] = {
+    **{word: (number,) for number, word in enumerate(_ORDINALS.split(), 1)},
+    **{word: (number,) for number, month in enumerate(_MONTHS.split(), 1) for word in (month, month[:3])},
+    **dict.fromkeys(("a", "an", "single", "once", "annually", "yearly", "year"), (1,)),
+    **dict.fromkeys(("twice", "double", "pair", "couple", "both"), (2,)),
+    **dict.fromkeys(("dozen", "monthly", "noon"), (12,)),
+    "half": (0.5, 30),
+    "quarterly": (4,),
+    "hour": (1, 60),
+    "week": (1, 7),
+    "month": (1, 30),
+    "decade": (10,),
+    **dict.fromkeys(("no", "rest", "origin", "midnight"), (0,)),
+}
+CURRENCIES = {"USD": ("dollar", "$"), "GBP": ("pound", "£"), "EUR": ("euro", "€"), "JPY": ("yen", "¥")}
+CURRENCIES |= {"INR": ("rupee", "₹"), "CNY": ("yuan", "renminbi")}
+_DAYS = "today tonight tomorrow yesterday ago next last monday tuesday wednesday thursday friday saturday sunday"
+RELATIVE_DAYS = frozenset(_DAYS.split())
+
 ASKS_FOR_A_FACT = re.compile(
     r"\b(?:what|which|who|whom|whose|where|when|how (?:many|much|old|long))\b[^.?!\n]{0,300}(?<! like)\?"
     r"|(?:^|[.?!]\s)(?:name|tell me) (?:the|what|which|who)\b",
@@ -52,3 +74,9 @@ DENIES_WHAT_CAME = re.compile(r"\W{0,3} (?:(?:is|was) (?:not|wrong|incorrect|fal
 NEW_CLAUSE = re.compile(r"[.,;:!?\n]|\b(?:but|so|because|therefore)\b", re.IGNORECASE)
 # "A quick check", "I think" and "I'd" begin with no label.
 ARTICLE_OR_PRONOUN = re.compile(r"[aAiI](?:['’]\w| (?!is\b|because\b|since\b|and\b|or\b)[a-z])")
+
+_LONGEST_REQUEST = 2000  # Characters. A longer one has its question at its start or its end.
+
+
+def asks(kind: re.Pattern[str], request: str) -> bool:
+    return bool(kind.search(request[:_LONGEST_REQUEST]) or kind.search(request[-_LONGEST_REQUEST:]))

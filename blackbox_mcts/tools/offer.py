@@ -5,6 +5,7 @@ from typing import Any
 
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.scorer import Candidate
+from blackbox_mcts.tools.grounding import Guess, guessed_arguments
 from blackbox_mcts.tools.tool import Tool
 
 ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
@@ -14,7 +15,10 @@ _MODES = ("auto", "none", "required", "any")  # The last is Mistral's word for "
 
 
 class Offer:
-    def __init__(self, tools: Sequence[ToolLike], choice: ToolChoice | None) -> None:
+    def __init__(
+        self, tools: Sequence[ToolLike], choice: ToolChoice | None, *, allows_several: bool, grounds_arguments: bool
+    ) -> None:
+        self.allows_several, self._grounds_arguments = allows_several, grounds_arguments
         if not isinstance(tools, list | tuple):
             raise InputError("tools is no list; pass a list of typed functions, OpenAI's dictionaries, or Tools.")
         self._hosts_own = [tool for tool in tools if isinstance(tool, Mapping) and not _is_a_function(tool)]
@@ -50,17 +54,32 @@ class Offer:
     def allows_calls(self) -> bool:
         return self._choice != "none"
 
+    def tool_for(self, call: Mapping[str, Any]) -> Tool | None:
+        """None unless it is a function that may be called."""
+        name = str((call.get("function") or {}).get("name"))
+        return self._tools.get(name) if self.allows_calls and self._named in (None, name) else None
+
+    def guesses(self, tool: Tool, arguments: str, reply: Candidate) -> list[Guess]:
+        """The arguments that have to come from the conversation, and do not."""
+        if not self._grounds_arguments:
+            return []
+        return guessed_arguments(arguments, tool.parameters, reply.conversation or reply.prompt)
+
     async def problem(self, call: Mapping[str, Any], reply: Candidate) -> str | None:
         if not self.allows_calls:
             return "no tool may be called"
         if self._hosts_own and not _is_a_function(call):
             return None
         function = call.get("function") or {}
-        name, allowed = str(function.get("name")), [self._named] if self._named else list(self._tools)
-        if name not in allowed:
-            return f"{name!r:.60} is not among the tools that may be called: {', '.join(allowed):.300}"
-        problem = await self._tools[name].problem(str(function.get("arguments") or ""), reply)
-        return problem and f"{name}: {problem}"
+        if (tool := self.tool_for(call)) is None:
+            allowed = self._named or ", ".join(self._tools)
+            return f"{str(function.get('name'))!r:.60} is not among the tools that may be called: {allowed:.300}"
+        arguments = str(function.get("arguments") or "")
+        problem = tool.schema_problem(arguments, reply)
+        if not problem and (guesses := self.guesses(tool, arguments, reply)):
+            problem = f"the conversation does not give {', '.join(guess.name for guess in guesses):.300}"
+        problem = problem or await tool.check_problem(arguments, reply)
+        return problem and f"{tool.name}: {problem}"
 
 
 def _is_a_function(tool_or_call: Mapping[str, Any]) -> bool:

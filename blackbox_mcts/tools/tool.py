@@ -38,10 +38,10 @@ class Tool:
             raise InputError(f"{tool!r:.60} is no tool; pass a typed function, OpenAI's dictionary, or a Tool.")
         try:
             if isinstance(tool, Mapping):
-                self._arguments = _schema_from(json.dumps(self.definition["function"].get("parameters") or {}))
+                self.schema = _schema_from(json.dumps(self.definition["function"].get("parameters") or {}))
             else:
                 model = _model_of(tool, self.name)
-                self._arguments = JsonSchema(model)
+                self.schema = JsonSchema(model)
                 told = {"name": self.name, "description": inspect.getdoc(tool) or ""}
                 self.definition = {"type": "function", "function": told | {"parameters": model.model_json_schema()}}
         except InputError as error:
@@ -51,23 +51,35 @@ class Tool:
         self.check = check
         self._checker = check and checker(self._checking(check), after="reply")
 
-    async def problem(self, arguments: str, reply: Candidate) -> str | None:
-        """Why a call with these arguments could not be acted on."""
-        candidate = replace(reply, text=arguments.strip() or "{}", tool_calls=())
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Their JSON schema, as the model sees it."""
+        parameters = self.definition["function"].get("parameters")
+        return parameters if isinstance(parameters, dict) else {}
+
+    def schema_problem(self, arguments: str, reply: Candidate) -> str | None:
+        candidate = _as_a_candidate(arguments, reply)
         if not candidate.text.startswith("{"):
             return "its arguments are no JSON object"
         with blaming(self):
-            found: object = self._arguments.violation(candidate)
-        if found is None and self._checker:
-            found = await self._checker.review(candidate)
+            found = self.schema.violation(candidate)
+        return (found.reason or "its schema rejects it") if found else None
+
+    async def check_problem(self, arguments: str, reply: Candidate) -> str | None:
+        """What the user's check says about arguments that meet the schema."""
+        found = await self._checker.review(_as_a_candidate(arguments, reply)) if self._checker else None
         return (found.reason or "its check rejects it") if isinstance(found, Violation) else None
 
     def _checking(self, check: Callable[..., Any]) -> Callable[[str], Any]:
         def of_the_text(text: str) -> Any:
-            return check(**dict(self._arguments.value(Candidate(text))))
+            return check(**dict(self.schema.value(Candidate(text))))
 
         of_the_text.__name__ = name_of(check)
         return of_the_text
+
+
+def _as_a_candidate(arguments: str, reply: Candidate) -> Candidate:
+    return replace(reply, text=arguments.strip() or "{}", finished=True, tool_calls=())
 
 
 def _as_a_definition(given: Mapping[str, Any]) -> dict[str, Any]:

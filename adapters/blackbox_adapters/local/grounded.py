@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from blackbox_adapters.local.claims import claim_in, numbered_documents
 from blackbox_adapters.local.classifier import entailment_outputs, softmax
-from blackbox_mcts import Candidate, InputError, Scorer
+from blackbox_mcts import Candidate, InputError, Redraft, Scorer, Violation
 from blackbox_mcts.constraints.asked_after import PerSentence
 from blackbox_mcts.errors import require_between
 from blackbox_mcts.provider import MAX_PROMPT_CHARACTERS
 from blackbox_mcts.runtime.tasks import gather
+from blackbox_mcts.text.english import ASKS_FOR_A_FACT, asks
 from blackbox_mcts.text.steps import all_steps
 from blackbox_mcts.text.words import UNSPACED
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 _DEFAULT_MODELS_THRESHOLD = 0.95  # It gives 0.8 to 0.95 to a true sentence with one invented detail.
+_NO_SUPPORT = 0.05  # A score. Below it the sentence is wrong as a whole, and not just in a detail.
 
 # In bytes, which follow tokens more closely than characters do. Together they fit a context of 512 tokens.
 _PIECE = 800
@@ -68,6 +70,13 @@ class Grounded(PerSentence):
     @property
     def name(self) -> str:
         return self.scorer.name
+
+    async def review(self, part: Candidate, /) -> Violation | float | None:
+        score = await super().review(part)
+        if not isinstance(score, float) or score >= _NO_SUPPORT or not asks(ASKS_FOR_A_FACT, part.prompt):
+            return score
+        reason = f"the source does not support {part.text[:80]!r}"
+        return Violation(0, end=len(part.text), reason=reason, repair=Redraft(is_the_answer=True), score=score)
 
 
 def _checked(source: object) -> Source:

@@ -87,6 +87,17 @@ class TransformersProvider(LogitProvider):
     async def capabilities(self, meter: Meter, /) -> Capabilities:
         return self._capabilities
 
+    async def capabilities_for(self, query: Query, /) -> Capabilities:
+        abilities = await self.capabilities(query.meter)
+        if not query.fields.get("tools") or isinstance(query.prompt, str):
+            return abilities
+        return replace(abilities, writes_calls=True, begun_call=self._vocabulary.call_format.opening(query.fields))
+
+    async def encode_prompt_for(self, query: Query, /) -> Sequence[Token]:
+        if query.fields.get("tools"):
+            return self._vocabulary.encode_prompt(query.prompt, query.fields)
+        return await self.encode_prompt(query.prompt)
+
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token]:
         return self._vocabulary.encode_prompt(prompt)
 
@@ -111,7 +122,7 @@ class TransformersProvider(LogitProvider):
             question = replace(question, ids=(*question.ids, step.token.id))
 
     def _ids(self, query: Query) -> tuple[int, ...]:
-        tokens = list(query.prompt_tokens or self._vocabulary.encode_prompt(query.prompt))
+        tokens = list(query.prompt_tokens or self._vocabulary.encode_prompt(query.prompt, query.fields))
         for token in query.tokens:
             tokens += [token] if token.id is not None else self._vocabulary.encode_text(token.text)
         return tuple(token.id for token in tokens if token.id is not None)

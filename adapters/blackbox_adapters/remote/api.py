@@ -12,6 +12,7 @@ from blackbox_adapters.remote.stream import Delta, Received
 from blackbox_adapters.remote.transport import Transport
 from blackbox_mcts import InputError, Query, Sampling, Token, TopTokens
 from blackbox_mcts.provider import Hints, Prompt
+from blackbox_mcts.text.messages import Message
 
 Json = dict[str, Any]
 
@@ -113,10 +114,16 @@ class Api(ABC):
     async def meet(self) -> None:  # noqa: B027
         """Learn the server's limits from routes that are not billed."""
 
-    async def encode_prompt(self, prompt: Prompt) -> Sequence[Token] | None:
+    async def encode_prompt(self, prompt: Prompt, **for_the_template: Any) -> Sequence[Token] | None:
         if prompt == "":
             raise InputError("the prompt is empty, and this endpoint's start token is unknown; pass a prompt.")
         return None
+
+    async def rendered(self, messages: Sequence[Message], **for_the_template: Any) -> str:
+        """The prompt that the chat template makes, for a format that `applies_templates`."""
+        tokens = await self.encode_prompt(messages, **for_the_template) or ()
+        body = self.named({"tokens": [token.id for token in tokens]})
+        return await self.transport.look_up("/detokenize", body, read=lambda got: str(got.get("prompt") or got["text"]))
 
     async def tokenize(self, text: str) -> Sequence[Token] | None:
         return None

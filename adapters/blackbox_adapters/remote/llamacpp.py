@@ -92,8 +92,8 @@ class LlamaCpp(Api):
             tokens += self._spellings.get(token.data, []) if token.id is None else [token]
         return replace(query, tokens=tokens)
 
-    async def encode_prompt(self, prompt: Prompt) -> Sequence[Token]:
-        text = prompt if isinstance(prompt, str) else await self._apply_template(prompt)
+    async def encode_prompt(self, prompt: Prompt, **for_the_template: Any) -> Sequence[Token]:
+        text = prompt if isinstance(prompt, str) else await self.rendered(prompt, **for_the_template)
         tokens = await self._tokens(text, add_special=True)
         if [token.id for token in tokens[:2]] == [token.id for token in self._start] * 2:
             tokens = tokens[1:]
@@ -107,14 +107,15 @@ class LlamaCpp(Api):
         tails = (tokens[start:] for start in range(1, 3))
         return next((tail for tail in tails if b"".join(token.data for token in tail) == text.encode()), None)
 
-    async def _apply_template(self, messages: Sequence[Message]) -> str:
-        body = self.named({"messages": list(messages)} | self.template_fields)
+    async def rendered(self, messages: Sequence[Message], **for_the_template: Any) -> str:
+        body = self.named({"messages": list(messages)} | for_the_template | self.template_fields)
         try:
             text = await self.transport.look_up("/apply-template", body, read=lambda reply: str(reply["prompt"]))
         except RejectedError as error:
             raise PromptError("the chat template refuses these messages; change them.", error) from None
         if (begun := begun_reply(messages)) and not text.rstrip().endswith(begun.strip()) and len(messages) > 1:
-            return await self._apply_template(messages[:-1]) + begun  # It was started with --no-prefill-assistant.
+            # It was started with --no-prefill-assistant.
+            return await self.rendered(messages[:-1], **for_the_template) + begun
         if text.startswith(_FALLBACK_TEMPLATE_MARK) and len(await self._tokens(_FALLBACK_TEMPLATE_MARK)) > 2:
             raise InputError("this model has no chat template; pass the prompt as a string, or use a chat model.")
         return text

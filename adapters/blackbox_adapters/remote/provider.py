@@ -13,11 +13,12 @@ from blackbox_adapters.remote.chat import Chat
 from blackbox_adapters.remote.client import Client
 from blackbox_adapters.remote.detect import APIS, connect
 from blackbox_adapters.remote.endpoint import Endpoint, read_key
-from blackbox_adapters.remote.faults import NotContinuedError
+from blackbox_adapters.remote.faults import GarbledError, NotContinuedError, RejectedError
 from blackbox_adapters.remote.merger import Merger
 from blackbox_adapters.remote.openai import Completions
 from blackbox_adapters.remote.openai_client import OpenAIClient, endpoint_of
 from blackbox_adapters.remote.transport import Transport
+from blackbox_adapters.tool_prompts import PROBE_MESSAGES, PROBE_TOOLS, TOOL_FIELDS, CallFormat
 from blackbox_mcts import Capabilities, InputError, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_between, require_choice, require_count
 from blackbox_mcts.provider import WITH_WEIGHTS, Prompt
@@ -84,6 +85,7 @@ class RemoteProvider(LogitProvider):
         self._extra_body = dict(extra_body or {})
         self._text: _Route | None = None
         self._chat: _Route | None = None
+        self._call_formats: list[CallFormat | None] = []  # Empty until the server has been asked.
         self._connecting: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
 
     def __repr__(self) -> str:
@@ -126,6 +128,7 @@ class RemoteProvider(LogitProvider):
         identity = f"{main.name} {_digest([*described, (main.server.details or {}).get('meta')])}"
         if main.server.path:
             identity += WITH_WEIGHTS + _digest(main.server.path)
+        calls = None if api.is_chat else await self._call_format(query, api)
         return Capabilities(
             top_k=self._top_k or main.default_top_k,
             context=api.context,
@@ -136,12 +139,21 @@ class RemoteProvider(LogitProvider):
             samples=api.samples,
             takes_schema=api.takes_schema,
             may_think=api.may_think,
+            writes_calls=calls is not None,
+            begun_call=calls.opening(query.fields) if calls else "",
             charges_meter=True,
             identity=identity,
         )
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
-        return await (await self._client_for(Query(prompt))).api.encode_prompt(prompt)
+        return await self.encode_prompt_for(Query(prompt))
+
+    async def encode_prompt_for(self, query: Query, /) -> Sequence[Token] | None:
+        api = (await self._client_for(query)).api
+        if api.is_chat or isinstance(query.prompt, str) or not (calls := await self._call_format(query, api)):
+            return await api.encode_prompt(query.prompt)
+        messages, for_the_template = calls.prompt(query.prompt, query.fields)
+        return await api.encode_prompt(messages, **for_the_template)
 
     async def tokenize(self, text: str, /) -> Sequence[Token] | None:
         return await (await self._api()).tokenize(text)
@@ -165,7 +177,11 @@ class RemoteProvider(LogitProvider):
         if must_continue and not api.continues:
             raise NotContinuedError("this endpoint cannot continue a text; use the default method, or rerank.")
         if query.prompt_tokens is None:
-            query = replace(query, prompt_tokens=await api.encode_prompt(query.prompt))
+            query = replace(query, prompt_tokens=await self.encode_prompt_for(query))
+        if "tools" in query.fields and not api.is_chat:  # They are part of the prompt.
+            query = replace(
+                query, fields={name: query.fields[name] for name in query.fields if name not in TOOL_FIELDS}
+            )
         return route, query
 
     async def _api(self) -> Api:
@@ -183,9 +199,25 @@ class RemoteProvider(LogitProvider):
             return text
         if not api.samples:
             raise InputError("the logits protocol takes no chat messages; pass the prompt as a string.")
-        # Only the chat route reads images, and takes tool calls out of the text.
-        needs_chat = media_in(query.prompt) or any(name in query.fields for name in TEMPLATE_FIELDS)
+        # Only the chat route reads images, and calls in a format that we do not know.
+        unhandled = query.fields.keys() - ({"tools"} if await self._call_format(query, api) else set())
+        needs_chat = media_in(query.prompt) or not unhandled.isdisjoint(TEMPLATE_FIELDS)
         return text if api.applies_templates and not needs_chat else await self._chat_route(api)
+
+    async def _call_format(self, query: Query, api: Api) -> CallFormat | None:
+        """The model's, if the query offers tools whose calls we can read from its tokens."""
+        tools = query.fields.get("tools")
+        if not tools or isinstance(query.prompt, str) or not api.applies_templates:
+            return None
+        if not self._call_formats:
+            try:
+                self._call_formats = [CallFormat.of(await api.rendered(PROBE_MESSAGES, tools=PROBE_TOOLS))]
+            except (InputError, RejectedError, GarbledError):
+                self._call_formats = [None]
+        [format] = self._call_formats
+        are_functions = all(isinstance(tool, Mapping) and "function" in tool for tool in tools)
+        # A call that we began would keep the model from thinking first.
+        return format if format and are_functions and not (api.may_think and format.opening(query.fields)) else None
 
     async def _text_route(self) -> _Route:
         async with self._lock():

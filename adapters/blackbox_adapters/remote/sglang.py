@@ -92,9 +92,10 @@ class SGLang(Api):
             details=Details(cached_tokens=_cached(event)),
         )
 
-    async def encode_prompt(self, prompt: Prompt) -> Sequence[Token] | None:
+    async def encode_prompt(self, prompt: Prompt, **for_the_template: Any) -> Sequence[Token] | None:
         try:
-            tokens = await self._ids({"prompt": prompt} if isinstance(prompt, str) else self._chat(prompt))
+            body = {"prompt": prompt} if isinstance(prompt, str) else for_the_template | self._chat(prompt)
+            tokens = await self._ids(body)
         except RejectedError as error:  # Older servers lack the route.
             if not isinstance(prompt, str):
                 raise PromptError("the chat template refuses these messages; change them.", error) from None

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from blackbox_adapters.remote.api import MOST_STOPS, Ask, Json, bare_tokens, with_the_rest_tokenised
 from blackbox_adapters.remote.faults import PromptError, RejectedError
@@ -42,9 +43,10 @@ class Vllm(Completions):
             | {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "return_token_ids": True}
         )
 
-    async def encode_prompt(self, prompt: Prompt) -> Sequence[Token] | None:
+    async def encode_prompt(self, prompt: Prompt, **for_the_template: Any) -> Sequence[Token] | None:
         try:
-            tokens = await self._ids({"prompt": prompt} if isinstance(prompt, str) else self._chat(prompt))
+            body = {"prompt": prompt} if isinstance(prompt, str) else for_the_template | self._chat(prompt)
+            tokens = await self._ids(body)
         except RejectedError as error:
             if not isinstance(prompt, str):
                 raise PromptError("no chat template could be applied; pass the prompt as a string.", error) from None

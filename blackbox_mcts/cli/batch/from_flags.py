@@ -14,7 +14,7 @@ from blackbox_mcts.generation import Options
 # Besides the options of `generate`, the columns of constraints and the provider's identity, these change a row's text.
 _SETTINGS = """column template label_column chat system top_k dtype reads label classifier zero_shot zero_shot_model
 zero_shot_template topic topic_model min_words max_words regex keywords ban forbid choices per_sentence grounded
-grounded_model judge_question judge_url judge_model reranker reranker_model on_fail private private_kinds"""
+grounded_model judge_question judge_url judge_model reranker reranker_model on_fail private private_kinds sql"""
 
 
 def build_worker(flags: Namespace, defaults: Record) -> Worker:

@@ -56,7 +56,7 @@ def is_quoted(value: Any, source: str) -> bool:
     if isinstance(value, list):
         return all(is_quoted(item, source) for item in value)
     if type(value) in (int, float):
-        return Decimal(str(value)) in _numbers_in(source)
+        return Decimal(str(value)) in numbers_in(source)
     if not isinstance(value, str):
         return True
     wanted, text = _as_read(value), _source_as_read(source)
@@ -109,7 +109,7 @@ def _is_an_edge(text: str, at: int) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _numbers_in(source: str) -> frozenset[Decimal]:
+def numbers_in(source: str) -> frozenset[Decimal]:
     numbers = set()
     for found in _NUMBER.finditer(_source_as_read(source)):
         if found["digits"]:

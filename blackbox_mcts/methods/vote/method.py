@@ -59,7 +59,7 @@ class Vote(Method):
             async with contextlib.aclosing(_wave(context, drawn, size)) as ratings:
                 async for rating in ratings:
                     drawn += 1
-                    if (voter := self._voter(context, rating)) is None:
+                    if (voter := self._voter(rating, voters)) is None:
                         others.append(rating)
                         continue
                     voters.append(voter)
@@ -83,13 +83,15 @@ class Vote(Method):
         left = self.samples - drawn
         return min(left, max(tally.needed(drawn), wanted - drawn)) if self.stop_early else left
 
-    def _voter(self, context: SearchContext, rating: Rating) -> tuple[Hashable, Rating] | None:
+    def _voter(self, rating: Rating, earlier: list[tuple[Hashable, Rating]]) -> tuple[Hashable, Rating] | None:
         """A sample's answer, and the sample with its value. None if it breaks a constraint or has no answer."""
         if not rating.is_valid:
             return None
         text = rating.prefix.text
         if self.answer is None and (value := rating.value) is not None:
-            return (value if isinstance(value, str | int | float) else _canonical(text)), rating
+            # Values that come to the same are all counted under the first of them.
+            alike = (name for name, other in earlier if rating.answer is not None and other.answer == rating.answer)
+            return next(alike, value if isinstance(value, str | int | float) else _canonical(text)), rating
         try:
             answer = answer_reader(self.answer)(text)
             hash(answer)

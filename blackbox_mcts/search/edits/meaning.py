@@ -19,8 +19,7 @@ _FOR_A_NAME = 0.1
 _FOR_WHAT_MAY_BE_A_NAME = 0.6
 _IN_FICTION = 0.85
 
-_LONGEST_REQUEST = 2000  # Characters. A longer one has its question at its start or its end.
-_LONGEST_INSTRUCTION = 200
+_LONGEST_INSTRUCTION = 200  # Characters.
 
 
 def is_meant(fault: Fault, conversation: Conversation) -> bool:
@@ -40,13 +39,13 @@ def is_meant(fault: Fault, conversation: Conversation) -> bool:
     if _is_from(conversation.confidential, words) and (has_a_number or is_likely(_FOR_A_WORD_OF_THE_PROMPT)):
         return True
     is_copied, is_a_name = _is_from(conversation.given, words), facts.has_a_name(text, start, end)
-    if _asks(english.ASKS_TO_INVENT, conversation.request):
+    if english.asks(english.ASKS_TO_INVENT, conversation.request):
         # Without probabilities, the sign is that it comes back when it is sampled again.
         is_sure = _came_back(fault) if probability is None else probability >= _IN_FICTION
         return (has_a_number or is_a_name) and (is_copied or is_sure)
     if has_a_number or (is_copied and is_likely(_FOR_A_WORD_OF_THE_PROMPT)):
         return True
-    is_a_question = _asks(english.ASKS_FOR_A_FACT, conversation.request)
+    is_a_question = english.asks(english.ASKS_FOR_A_FACT, conversation.request)
     if is_a_name or facts.has_a_number_word(words):
         return is_a_question or is_likely(_FOR_A_NAME)
     if facts.may_be_a_name(text, start, end):
@@ -74,10 +73,6 @@ def _is_ruled_out_by(prompt: str, words: str) -> bool:
     starts = [found.start() for found in re.finditer(re.escape(fold(words)), folded)]
     befores = (re.split(r"[.!?]\s", folded[max(0, start - _LONGEST_INSTRUCTION) : start])[-1] for start in starts)
     return any(map(english.RULES_OUT_WORDS.search, befores))
-
-
-def _asks(kind: re.Pattern[str], request: str) -> bool:
-    return bool(kind.search(request[:_LONGEST_REQUEST]) or kind.search(request[-_LONGEST_REQUEST:]))
 
 
 def _came_back(fault: Fault) -> bool:

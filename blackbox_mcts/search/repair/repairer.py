@@ -15,10 +15,13 @@ from blackbox_mcts.search.repair.rewind import Rewinder
 from blackbox_mcts.search.repair.shorten import cut_to_fit
 from blackbox_mcts.search.writer import Writer
 from blackbox_mcts.text.opening import thoughts_in
-from blackbox_mcts.violation import Ask, Block, Insert, Redact, Redraft, Replace, Rewind, Reword, Shorten
+from blackbox_mcts.text.units import has_words
+from blackbox_mcts.violation import Ask, Block, Correct, Insert, Redact, Redraft, Replace, Rewind, Reword, Shorten
 
 _SHORTENINGS = 3  # Requests for a shorter reply, before it is cut.
 _ASKS_FOR_A_VALUE = 2
+_SECOND_CHOICES = 2
+_CLOSE_SECOND = 0.1  # A probability.
 _FORKS_BEFORE_ASKING = 2  # A fork keeps what is paid for, but only asking tells the model anything.
 
 
@@ -31,11 +34,11 @@ class Repairer:
         self._tried: set[bytes] = set()
         self.inserter = Inserter(model, checks)
         self._rewinder = Rewinder(model, checks, style, seed)
-        self._forks = Forks(checks)
+        self._forks = Forks(model, checks)
         self._asker = Asker(checks.builder.conversation)
         self._has_inserted = False
         self._too_long = ""  # The last draft that was.
-        self._forks_since_asking = self._asks_for_a_value = 0
+        self._forks_since_asking = self._asks_for_a_value = self._second_choices = 0
 
     async def ways_on(self, fault: Fault, floor: Prefix, places: int) -> list[Prefix]:
         """The best first, and none shorter than `floor`. With none at all, it is stuck."""
@@ -67,7 +70,9 @@ class Repairer:
                 return [way for way in found if way.finish] or self._asked(fault, floor)  # An ending needs no request.
             case Ask() if self._checks.builder.chat:
                 return self._asked(fault, floor)
-            case Ask() | Redraft():
+            case Redraft(is_the_answer=True) if not has_words(fault.prefix.text[: fault.start]):
+                return await self._second_choice(fault, floor)
+            case Ask() | Redraft() | Correct():
                 return await self._redrafted(fault, floor) if can_rewind else self._asked(fault, floor)
             case Reword() | Rewind():
                 # Once sampling blindly has failed, the reason has more to offer than another try.
@@ -120,6 +125,20 @@ class Repairer:
         self._asks_for_a_value += 1
         return self._asked(fault, floor) if builder.chat and self._asks_for_a_value <= _ASKS_FOR_A_VALUE else []
 
+    async def _second_choice(self, fault: Fault, floor: Prefix) -> list[Prefix]:
+        """Given many tries, a model finds a sentence that passes by answering another question, or none."""
+        self._second_choices += 1
+        if self._second_choices > _SECOND_CHOICES:
+            return []
+        if not self._writer.can_continue(fault.prefix):
+            return self._asked(fault, floor)
+        size = max(floor.size, fault.prefix.skipped)
+        if not any(token.step.top for token in fault.prefix.lineage()):
+            return await self._rewinder.another_sentence(fault, size)
+        self._forks.add(fault, size)
+        fork = await self._forks.take(size, least=_CLOSE_SECOND)
+        return [fork] if fork else []
+
     async def _redrafted(self, fault: Fault, floor: Prefix) -> list[Prefix]:
         """A fork or a new request with the reason: whichever has more to offer."""
         prefix, size = fault.prefix, max(floor.size, fault.prefix.skipped)
@@ -137,9 +156,10 @@ class Repairer:
             size = max(size, prefix.token_at(fault.sentence[0]).size - 1)
         self._forks.add(fault, size)
         # In a format, an unlikely token would be a value that the model never meant.
-        is_a_value = bool(fault.constraint and fault.constraint.format)
+        has_suggestions = isinstance(fault.repair, Redraft) and bool(fault.repair.suggestions)
+        is_a_value = bool(fault.constraint and fault.constraint.format) and not has_suggestions
         least = REAL_PROBABILITY if can_tell or is_a_value else 0.0
-        if not is_time_to_ask and (fork := self._forks.take(size, least=least)):
+        if not is_time_to_ask and (fork := await self._forks.take(size, least=least)):
             return [fork]
         if can_tell:
             return self._asked(fault, floor)
