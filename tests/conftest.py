@@ -87,9 +87,12 @@ def toy_scorer_flag(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that the workers end at about the same time."""
     for item in items:
         if {"gpt2", "smollm2", "positive", "llama_url", "chat_url"} & set(item.fixturenames):
             item.add_marker("slow")
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -6,6 +6,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SERVER = "http://127.0.0.1:8080"
+PAGES_THAT_RUN = [
+    "README.md",
+    *(f"docs/{page}.md" for page in ("rules", "typed-answers", "extending", "judges-and-votes")),
+]
 
 
 def blocks(page, language):

@@ -37,11 +37,8 @@ You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>
 NO_CALL = "a call was required, and none came"
 # What a server cannot do, and what we then tell the user.
 CANNOT = {
-    ("llamacpp", "tool call"): NO_CALL,
     ("ollama", "tool call"): "does not support tools",
     ("ollama", "overflow"): "must have cut it",  # On its chat route, which has no field to forbid that.
-    ("vllm", "tool call"): "start the server with a parser for tool calls",
-    ("sglang", "tool call"): NO_CALL,
     ("litellm", "tool call"): NO_CALL,
     ("transformers", "tool call"): NO_CALL,
     # It can only be asked again, in words, which so small a model does not heed.
@@ -126,7 +123,7 @@ class TestVllmWithAToolParser:
             yield url
 
     async def test_a_tool_call(self, url):
-        async with RemoteProvider(url) as model:
+        async with RemoteProvider(url, api="openai-chat") as model:
             outcome = await run_job("tool call", Trial(model, takes_messages=True, context=CONTEXT))
         assert outcome.works, outcome.detail
 

@@ -8,7 +8,7 @@ import pytest
 import blackbox_adapters
 import blackbox_mcts
 from blackbox_mcts import parse_rules, testing
-from pages import ROOT, SERVER, blocks, first_command
+from pages import PAGES_THAT_RUN, ROOT, SERVER, blocks, first_command
 from processes import serving
 
 
@@ -22,13 +22,22 @@ def test_each_example_of_the_readme_runs_alone_in_six_lines(chat_url, capsys, nu
     assert len(list(filter(None, example.splitlines()))) <= 6
 
 
-@pytest.mark.parametrize("page", ["rules", "typed-answers", "extending", "judges-and-votes"])
+@pytest.mark.parametrize("page", PAGES_THAT_RUN[1:])
 def test_the_python_examples_run(page, smollm2, monkeypatch):
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda name: smollm2)
-    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 120)  # So small a model may loop until its limit.
+    # So small a model may loop until its limit.
+    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 120 if "rules" in page else 40)
     names = {"__name__": "example"}
-    exec("\n".join(blocks(f"docs/{page}.md", "python")), names)
-    assert page == "extending" or names["result"].satisfied  # That page asserts for itself.
+    exec("\n".join(blocks(page, "python")), names)
+    assert "extending" in page or names["result"].satisfied  # That page asserts for itself.
+
+
+def test_the_sql_example_runs(chat_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 40)
+    names = {}
+    exec(blocks("docs/sql.md", "python")[0].replace(SERVER, chat_url), names)
+    assert (names["result"].satisfied, "orders" in names["result"].value) == (True, True)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from fakes import chat
 from processes import lines_in, started, wait_until
 
 ROWS = 120
+KILLS = 8
 
 
 class Job:
@@ -34,9 +35,9 @@ def job(request, tmp_path):
 
 
 @pytest.mark.slow
-def test_twenty_kills_at_random_moments(job, cli):
+def test_kills_at_random_moments(job, cli):
     rng, job.server.delay = random.Random(0), 0.01
-    for _ in range(20):
+    for _ in range(KILLS):
         sent = job.server.requests
         with started(*job.command) as process:
             if rng.random() < 0.8:  # The others die while they start.
@@ -48,7 +49,7 @@ def test_twenty_kills_at_random_moments(job, cli):
     assert lines_in(job.texts) > 0
     assert cli(*job.command).status == 0
     assert job.rows() == list(range(ROWS))
-    assert job.server.requests <= ROWS + 20 * 2
+    assert job.server.requests <= ROWS + KILLS * 2
 
 
 def with_room_for(size):

@@ -34,7 +34,8 @@ def test_an_installed_copy_runs_the_readmes_first_examples(source, tmp_path, cha
     assert {file.relative_to(site) for file in site.glob("blackbox_mcts/**/*.py")} == {
         file.relative_to(ROOT) for file in ROOT.glob("blackbox_mcts/**/*.py")
     }
-    assert "sea" in run(site / "bin/blackbox-mcts", *first_command("README.md"), **outside)
+    server = ["--url", chat_url] if source == "git" else []  # Loading the model once is enough.
+    assert "sea" in run(site / "bin/blackbox-mcts", *first_command("README.md"), *server, **outside)
     assert run(sys.executable, "-c", blocks("README.md", "python")[0].replace(SERVER, chat_url), **outside).strip()
 
 

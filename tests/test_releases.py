@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import sys
+from itertools import filterfalse
 
 import pytest
 
@@ -14,12 +15,13 @@ from blackbox_mcts.cli.flags import build_parser
 from blackbox_mcts.testing import check_provider, check_scorer
 from fake_server import FakeServer
 from fakes import DATA, Table, each_method, toy_score
-from pages import SERVER, arguments_of, blocks, shell_lines
+from pages import PAGES_THAT_RUN, SERVER, arguments_of, blocks, shell_lines
 from processes import serving
 from real_servers import GPT2, SMOLLM2
 
 # CHANGELOG.md has the upgrade step for each.
 DELIBERATE_BREAKS = {"MCTS.fallback", "MCTS(fallback=)"}
+NEWEST = DATA / "releases/a19e916"
 
 
 @pytest.fixture(params=sorted((DATA / "releases").iterdir()), ids=lambda folder: folder.name)
@@ -30,6 +32,12 @@ def release(request, tmp_path, monkeypatch):
 
 def pages_of(release):
     return sorted((release / "docs").iterdir())
+
+
+def is_still_in_the_manual(page):
+    """`test_docs.py` runs today's examples, and a model is slow."""
+    today = [block for name in PAGES_THAT_RUN for block in blocks(name, "python")]
+    return set(blocks(page, "python")) <= set(today)
 
 
 def lines_of(file):
@@ -94,7 +102,7 @@ def test_its_documented_python_still_runs(release, tmp_path, monkeypatch, gpt2, 
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", loaded)
     monkeypatch.setattr(blackbox_adapters, "ClassifierScorer", lambda label: positive)
     with serving("--url", chat_url, "--max-tokens=20", "--seed=0") as url:
-        for page in pages_of(release):
+        for page in filterfalse(is_still_in_the_manual, pages_of(release)):
             # A page's blocks build on one another, and one of them imports nothing.
             names = {"__name__": "example", "GeDiProvider": GeDiProvider, "model": gpt2, **vars(blackbox_adapters)}
             for block in blocks(page, "python"):
@@ -112,7 +120,8 @@ def test_its_examples_still_run(release, monkeypatch, capsys, llama_url, chat_ur
     }
     monkeypatch.syspath_prepend(release / "examples")  # One imports its neighbour.
     for example in sorted((release / "examples").glob("*.py")):
-        if example.stem != "logits_server":  # It serves until it is stopped.
+        is_unchanged = release != NEWEST and example.read_text() == (NEWEST / "examples" / example.name).read_text()
+        if example.stem != "logits_server" and not is_unchanged:  # That one serves until it is stopped.
             monkeypatch.setattr(sys, "argv", [example.stem, chat_url if example.stem == "checked_sums" else llama_url])
             runpy.run_path(str(example), run_name="__main__")
             assert printed[example.stem] in capsys.readouterr().out

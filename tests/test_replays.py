@@ -17,6 +17,7 @@ from fakes import chat
 from recordings import Replayer
 
 SERVERS = ["llamacpp", "ollama", "vllm", "sglang", "litellm", "transformers"]
+WITH_TOKENS = ["llamacpp", "vllm", "sglang"]  # Their own routes leave tool calls in the text.
 QUESTION = chat("What is the capital of France?")
 ANSWER = "The capital of France is Paris."
 CAPITAL = {"type": "object", "properties": {"capital": {"type": "string"}}, "required": ["capital"]}
@@ -104,8 +105,11 @@ class ModelExchanges:
         assert text_of(await streamed(model, query, greedy(2)))
         assert query.meter.spent.requests <= 3
 
-    async def test_tools_that_are_only_offered_are_no_failure(self, model):
-        assert text_of(await streamed(model, Query(QUESTION, fields={"tools": TOOLS}), greedy(2))) == "The capital"
+    async def test_tools_that_are_only_offered_are_no_failure(self, server):
+        async with RemoteProvider(
+            server.url, api="openai-chat" if server.name in WITH_TOKENS else "auto", top_k=3
+        ) as model:
+            assert text_of(await streamed(model, Query(QUESTION, fields={"tools": TOOLS}), greedy(2))) == "The capital"
 
     async def test_a_callers_top_k_is_obeyed(self, server, model):
         query = Query("One, two, three,", fields={"top_k": 1})

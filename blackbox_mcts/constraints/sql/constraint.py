@@ -8,7 +8,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from os import PathLike
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from blackbox_mcts.constraint import Constraint, Format, TokenSpan
@@ -25,7 +24,7 @@ from blackbox_mcts.violation import Ask, Correct, Redraft, Violation
 _FORMAT = Format(has_a_value=True, unwraps=False, temperature=0.0)
 _READ_AS_IT_COMES = 2000  # Characters. Each reading takes the whole query, so the rest waits for its end.
 _REMEMBERED = 4096
-_OF_OUR_OWN_TEXT = -5.0  # The log-probability that a correction counts as.
+_OF_OUR_OWN_TEXT = -1.0  # The log-probability that each token of ours counts as.
 
 
 class Sql(Product, Constraint):
@@ -157,9 +156,9 @@ class _Runs(Constraint):
         return None if rows is None else ("rows", rows)
 
     def confidence(self, candidate: Candidate, tokens: Sequence[TokenSpan], /) -> dict[str, float] | None:
-        """The geometric mean over its tokens, so that a long query can be as sure as a short one."""
+        """The probability of the whole query."""
         found = _query_in(candidate)
         logprobs = [token.logprob for token in tokens if found and token.start < found.end and found.start < token.end]
         if not logprobs or None in logprobs:
             return None
-        return {"": math.exp(fmean(max(logprob or 0.0, _OF_OUR_OWN_TEXT) for logprob in logprobs))}
+        return {"": math.exp(sum(_OF_OUR_OWN_TEXT if logprob == -math.inf else logprob or 0.0 for logprob in logprobs))}
