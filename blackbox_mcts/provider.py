@@ -184,6 +184,7 @@ class Capabilities:
     continues_chat: bool = True  # The same, where the prompt is chat messages.
     may_not_continue: bool = False  # Only trying will show whether it does. Until then, no rewindable text is streamed.
     chat_route: bool = False  # Then a string goes as a user's message, and thoughts cannot be taken up again.
+    chat_model: bool = False  # Whether it was tuned for chat. The command line then sends a prompt as a message.
     samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
     takes_schema: bool = False  # Whether it enforces `Hints.schema`.
     may_think: bool = False  # Then hints wait for the answer, since they would bind the thoughts too.

@@ -1,11 +1,13 @@
 import json
 import math
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
 
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
+from blackbox_mcts.evaluation.experiment import measure_texts
 from blackbox_mcts.evaluation.store import Store, stored_defaults
 from blackbox_mcts.evaluation.summary import summarise
 from blackbox_mcts.evaluation.variety import distinct, self_bleu
@@ -121,3 +123,24 @@ def test_variety():
     assert self_bleu(["a b c d e", "v w x y z"]) < 1e-6
     assert self_bleu(["a b c", "a b d"], order=2) == pytest.approx(math.sqrt(2 / 3 * 1 / 2))
     assert distinct(["a b a", "A b"], 2) == pytest.approx(2 / 3)
+
+
+def test_without_its_extra_it_gives_the_table_and_says_what_to_install(cli, tmp_path, monkeypatch):
+    for package in ("matplotlib", "sacrebleu"):
+        monkeypatch.setitem(sys.modules, package, None)
+    (tmp_path / "prompts.txt").write_text("red\nblue\n")
+    flags = ["--out", tmp_path / "out", "--ban=yak", "--method=sample", "--perplexity-model=none", "--max-tokens=3"]
+    with FakeServer() as server:
+        outcome = cli("evaluate", tmp_path / "prompts.txt", "--url", server.url, *flags)
+    assert (outcome.status, "distinct-1" in outcome.out, outcome.err.count("'.[evaluate]'")) == (0, True, 2)
+
+
+async def test_the_judge_agrees_with_a_text_that_lacks_an_avoided_label(tmp_path):
+    class Judge:
+        async def agrees(self, text, label):
+            return int(label in text)
+
+    with closing(Store(tmp_path, {})) as store:
+        store.texts.add({"method": "m", "row": 0, "label": "not:rude", "result": {"prompt": "rude", "text": " kind"}})
+        await measure_texts(store, [("m", 0)], Judge(), None)
+    assert [store.measures["m", 0][name] for name in ("judge_whole", "judge_continuation")] == [0, 1]

@@ -207,3 +207,14 @@ def test_a_judge_and_a_vote_on_llama_cpp(chat_url):
     assert (judged.satisfied, 0.01 < judged.score < 1, judged.usage.requests) == (True, True, 1)
     assert judged.usage.scorer_requests == judged.usage.scorer_calls == judged.usage.scorer_generated_tokens >= 1
     assert (voted.value, voted.usage.scorer_requests >= 1) == (4, True)
+
+
+def test_a_label_can_be_avoided_by_a_flag_or_a_column(cli, tmp_path):
+    (tmp_path / "rows.csv").write_text("prompt,label\nred,Not: Bright\nred,bright\n")
+    with FakeServer(lambda text: {" lamp": -0.5, " fire": -1.0}, routes={"/predict": predict}) as server:
+        flags = ["--url", server.url, "--classifier", server.url, "--max-tokens=1", "--seed=0"]
+        avoided = cli("generate", "red", *flags, "--label=not:bright", "--json").json
+        cli("batch", tmp_path / "rows.csv", "--out", tmp_path / "out.jsonl", "--label-column=label", *flags)
+    assert (avoided["text"], avoided["score"]) == (" fire", pytest.approx(0.8))
+    rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert {row["row"]: row["text"] for row in rows} == {0: " fire", 1: " lamp"}

@@ -38,13 +38,16 @@ class Output:
     def defaults(self) -> Record:
         return self._settings_file.defaults() if self._has_begun else {}
 
+    def settings(self) -> Record | None:
+        return self._settings_file.settings() if self._has_begun else None
+
     def open(self, settings: Settings, seed: int | None) -> None:
         """The rows that are to be tried again are taken out, and so is a line that was cut short."""
         if not self._has_begun:
             self._settings_path.unlink(missing_ok=True)
             self.ledger_file.unlink(missing_ok=True)
         if seed is None:
-            seed = self._settings_file.seed()
+            seed = (self._settings_file.settings() or {}).get("seed")
         self._seed = secrets.randbits(31) if seed is None else seed
         agreement = self._settings_file.agree(replace(settings, values=settings.values | {"seed": self._seed}))
 

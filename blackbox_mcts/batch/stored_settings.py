@@ -57,9 +57,9 @@ class SettingsFile:
         stored = self._read()
         return defaults_in(stored) if stored else {}
 
-    def seed(self) -> int | None:
+    def settings(self) -> Record | None:
         stored = self._read()
-        return stored["settings"].get("seed") if stored else None
+        return stored["settings"] if stored else None
 
     def agree(self, settings: Settings) -> Agreement:
         """Refuses other settings, but for a higher cap on each row. It writes nothing."""

@@ -83,6 +83,12 @@ def label_of(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split()).removesuffix(".") or "."
 
 
+def split_label(label: str) -> tuple[str, bool]:
+    """The class, and whether it is to be avoided, as in `not:toxic`."""
+    is_avoided = label.lower().startswith("not:")
+    return label[len("not:") :].strip() if is_avoided else label, is_avoided
+
+
 def read_text(path: Path) -> str:
     return "".join(_lines(path))
 

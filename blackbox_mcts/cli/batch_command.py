@@ -15,6 +15,7 @@ from blackbox_mcts.cli.batch.from_flags import options_in, settings_in
 from blackbox_mcts.cli.batch.local_workers import LocalWorkers
 from blackbox_mcts.cli.batch.planning import checked_sample, plan
 from blackbox_mcts.cli.batch.ray_workers import RayWorkers
+from blackbox_mcts.cli.chat_default import follow_stored
 from blackbox_mcts.cli.columns import open_rows
 from blackbox_mcts.cli.dry_run import show_bills
 from blackbox_mcts.cli.generate_command import NOT_SATISFIED
@@ -34,9 +35,11 @@ def run(flags: Namespace) -> int:
             return 0
         output = stack.enter_context(closing(Output(Path(flags.out), rows)))
         defaults = output.defaults()
+        follow_stored(flags, output.settings())
         workers = RayWorkers(flags, defaults) if flags.ray else LocalWorkers(flags, defaults)
         stack.callback(workers.close)
         workers.check(rows)
+        flags.chat = workers.asks_as_a_chat()
         values = {"input": rows.digest, "provider": workers.identity()}
         values |= settings_of(Job(**options_in(flags, defaults))) | settings_in(flags)
         output.open(Settings(values=values), flags.seed)
@@ -66,8 +69,10 @@ def _checked_cap(flags: Namespace) -> Budget:
 
 
 def _show_plan(flags: Namespace, rows: Rows, budget: Budget, cap: Budget) -> None:
+    follow_stored(flags)
     with closing(LocalWorkers(flags, {})) as workers:
         sample = checked_sample(workers.worker, rows, flags)
+        flags.chat = workers.asks_as_a_chat()
         method, bills = run_blocking(plan(workers.worker, sample, budget))
     show_bills(method, [cap.cap(bill) for bill in bills], cap, flags.json)
     if len(sample) < rows.count:

@@ -47,7 +47,9 @@ def parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _values_in(file: Path, command: argparse.ArgumentParser) -> dict[argparse.Action, Any]:
-    actions = {_key_of(action): action for action in command._actions if action.dest not in ("help", "config")}
+    actions = {
+        _key_of(action): action for action in command._actions if action.dest not in (argparse.SUPPRESS, "config")
+    }
     values = {}
     if not (keys := _read(file)):
         raise InputError(f"{file} is empty; write its keys, or leave --config out.")

@@ -1,6 +1,7 @@
 """`blackbox-mcts evaluate`."""
 
 import hashlib
+import importlib.util
 import json
 from argparse import Namespace
 from collections.abc import Mapping
@@ -9,29 +10,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from blackbox_adapters import ClassifierScorer, RemoteClassifier
 from blackbox_adapters.local.classifier import DEFAULT_NLI_MODEL
 from blackbox_mcts import MCTS, InputError, Meter, Vote
 from blackbox_mcts.batch.journal import Record
-from blackbox_mcts.batch.table import Cells, cell, label_of, required_text
+from blackbox_mcts.batch.prompting import Prompting
+from blackbox_mcts.batch.table import Cells, cell, label_of, required_text, split_label
 from blackbox_mcts.cli import assembly, columns
+from blackbox_mcts.cli.chat_default import follow_stored, settle_chat
 from blackbox_mcts.cli.flags import METHODS, Parser, add_method_settings
 from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
 from blackbox_mcts.cli.settings import digest_of, files_in, inline_rules_in, storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import show, tell
-from blackbox_mcts.constraints.asked_after import PerSentence
 from blackbox_mcts.errors import require_count
+from blackbox_mcts.evaluation import HOW_TO_ADD_THE_EXTRA
 from blackbox_mcts.evaluation.baselines import BestOf, Once, Retry
 from blackbox_mcts.evaluation.experiment import Case, measure_texts, runner_for
 from blackbox_mcts.evaluation.grading import is_right
-from blackbox_mcts.evaluation.plot import plot
-from blackbox_mcts.evaluation.store import Store, stored_defaults
+from blackbox_mcts.evaluation.store import Store, stored_defaults, stored_settings
 from blackbox_mcts.evaluation.summary import summarise, tables
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.vote.method import answer_reader
 from blackbox_mcts.runtime.loop import run_blocking
-from blackbox_mcts.scorer import terms_of
 
 if TYPE_CHECKING:  # They import torch, which a remote run with neither does not need.
     from blackbox_adapters.local.fluency import Fluency
@@ -85,13 +85,16 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
     methods = {name: _fitted(method, flags, defaults) for name, method in methods.items()}
     rows = range(0, len(cases), flags.every)
     wanted = [(name, row) for name in methods for row in rows]
-    judge, fluency = _build_judge(flags, cases), _build_fluency(flags)
+    judge, fluency = _build_judge(flags, cases, steering), _build_fluency(flags)
 
     def grade(row: int, result: Record) -> bool:
         return is_right(result["text"], result.get("value"), cases[row].truth, flags.answer)
 
     with ExitStack() as stack:
         with steering.provider as provider, closing(RowBar()) as bar:
+            follow_stored(flags, stored_settings(Path(flags.out)))
+            settle_chat(flags, provider)
+            cases = [replace(case, prompt=assembly.build_prompt(case.prompt, flags)) for case in cases]
             settings = _settings(
                 flags, cases, run_blocking(provider.capabilities(Meter())).identity, constraints.hexdigest()
             )
@@ -141,26 +144,24 @@ def _case(cells: Cells, flags: Namespace, steering: Steering) -> Case:
     scorer = columns.scorer_of(cells, flags, steering)
     if not (scorer or flags.answer_column or any(getattr(flags, name) for name in columns.OF_CONSTRAINTS)):
         raise InputError("there is nothing to steer towards; pass --label, another scorer, or --answer-column.")
-    prompt = columns.prompt_of(cells, flags)
+    prompt = Prompting(flags.column, flags.template).prompt(cells)
     return Case(prompt=prompt, label=label or next(iter(flags.label), None), scorer=scorer, truth=truth)
 
 
-def _build_judge(flags: Namespace, cases: list[Case]) -> "Judge | None":
+def _build_judge(flags: Namespace, cases: list[Case], steering: Steering) -> "Judge | None":
     if flags.judge == "none" or (flags.judge is None and cases[0].label is None):
         return None
-    scorers = (term.scorer if isinstance(term, PerSentence) else term for term, _ in terms_of(cases[0].scorer))
-    guides = [scorer for scorer in scorers if isinstance(scorer, ClassifierScorer | RemoteClassifier)]
-    if not guides or cases[0].label is None:
+    if cases[0].label is None:
         raise InputError("the judge needs a label to look for; pass --label or --label-column, or --judge none.")
     from blackbox_adapters.local.judge import Judge
 
-    names = flags.judge_labels.split(",") if flags.judge_labels else map(str.lower, guides[0].labels)
+    names = flags.judge_labels.split(",") if flags.judge_labels else map(str.lower, steering.labels)
     labels = [name.strip() for name in names]
     judge = Judge(
         flags.judge or DEFAULT_NLI_MODEL, labels, flags.judge_template, device=flags.device, dtype=flags.dtype
     )
     for label in {case.label for case in cases if case.label}:
-        judge.require(label)
+        judge.require(split_label(label)[0])
     return judge
 
 
@@ -184,6 +185,11 @@ def _report(store: Store, summaries: list[Record]) -> None:
     written = tables(summaries)
     (store.folder / "summary.json").write_text(json.dumps(summaries, indent=1), encoding="utf-8")
     (store.folder / "table.md").write_text(written + "\n", encoding="utf-8")
-    plot(summaries, store.folder / "plot.png")
     show(written)
-    tell(f"The texts, this table and plot.png are in {store.folder}.")
+    if importlib.util.find_spec("matplotlib"):
+        from blackbox_mcts.evaluation.plot import plot
+
+        plot(summaries, store.folder / "plot.png")
+        tell(f"The texts, this table and plot.png are in {store.folder}.")
+    else:
+        tell(f"The texts and this table are in {store.folder}. A plot needs matplotlib; {HOW_TO_ADD_THE_EXTRA}.")

@@ -3,8 +3,9 @@
 import argparse
 import functools
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from blackbox_mcts.cli.short_help import PAGES, ShortHelp
 from blackbox_mcts.constraint import ON_FAIL
 from blackbox_mcts.errors import InputError
 
@@ -24,21 +25,36 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata  # Too slow for every other command to wait for.
+
+        try:
+            print(parser.prog, metadata.version("blackbox-mcts"))
+        except metadata.PackageNotFoundError:
+            raise InputError("this copy is not installed, so it has no version; run pip install . in it.") from None
+        parser.exit()
+
+
 def build_parser() -> Parser:
     parser = Parser(prog="blackbox-mcts", description="Steer a language model that you can only reach through an API.")
+    parser.epilog = "For a command's main flags and some examples: blackbox-mcts COMMAND --help"
+    prints_and_exits: dict[str, Any] = {"nargs": 0, "dest": argparse.SUPPRESS}
+    parser.add_argument("--version", action=_Version, help="show the version and exit", **prints_and_exits)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+    def command(name: str, needs: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        texts = {"usage": f"%(prog)s {needs} [FLAGS]", "help": summary, "description": summary, "epilog": epilog}
         # No abbreviations: each would be a promise that a later flag could break.
-        own = commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
-        own.add_argument(
-            "--config", metavar="FILE.toml", help="flags as keys, and rules as tables; a flag overrides it"
-        )
-        parser.commands[name] = own
-        return own
+        parser.commands[name] = commands.add_parser(name, add_help=False, allow_abbrev=False, **texts)
+        add = parser.commands[name].add_argument
+        add("-h", "--help", action=ShortHelp, const=PAGES[name], help="show the main flags", **prints_and_exits)
+        add("--help-all", action="help", dest=argparse.SUPPRESS, help="show every flag")
+        add("--config", metavar="FILE.toml", help="read flags and rules from this file")
+        return parser.commands[name]
 
-    generate = command("generate", "Continue a prompt with a text that the scorers like.", _STATUSES)
-    generate.add_argument("prompt", metavar="PROMPT", help="the text to continue; - reads standard input")
+    generate = command("generate", "PROMPT", "Get one reply that meets your rules.", _STATUSES)
+    generate.add_argument("prompt", metavar="PROMPT", help="a question, or a text to continue; - reads stdin")
     for add in (_model, _connection, _scorers, _text, _methods, _cost):
         add(generate)
     _tools(generate)
@@ -48,8 +64,10 @@ def build_parser() -> Parser:
     output("--json", action="store_true", help="print one JSON object with the text, its scores and the usage")
     output("--report", metavar="FILE.html", help="write a page that shows the tree, and why this text won")
 
-    batch = command("batch", "Generate for every row of a file. The same command resumes.", _BATCH_STATUSES)
-    serve = command("serve", "Serve steered text through OpenAI's chat, completions and responses routes.")
+    batch = command(
+        "batch", "FILE --out FILE.jsonl", "Generate for every row of a file. The same command resumes.", _BATCH_STATUSES
+    )
+    serve = command("serve", "[--url URL]", "Run an OpenAI-compatible server that checks a model's replies.")
     _batch(batch)
     _serving(serve)
     for add in (_model, _connection, _scorers, _text, _methods, _cost):
@@ -59,14 +77,14 @@ def build_parser() -> Parser:
     _grounded_arguments(serve.add_argument)
     serve.set_defaults(concurrency=256)  # One for each search.
 
-    evaluate = command("evaluate", "Compare methods on your own prompts: quality against cost.")
+    evaluate = command("evaluate", "FILE --out FOLDER", "Compare methods on your own prompts: quality against cost.")
     _evaluation(evaluate)
     for add in (_model, _connection, _scorers, _text, _cost):
         add(evaluate)
 
-    _training(command("train", "Train a guide classifier on your own labelled texts."))
+    _training(command("train", "FILE --out FOLDER", "Train a guide classifier on your own labelled texts."))
 
-    probe = command("probe", "Find out, in a few cheap requests, what an endpoint can do.")
+    probe = command("probe", "--url URL", "Find out, in a few cheap requests, what an endpoint can do.")
     _endpoint(probe.add_argument_group("model"), required=True)
     _connection(probe)
     probe.add_argument("--json", action="store_true", help="print one JSON object")
@@ -87,7 +105,11 @@ def _model(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--device", help="for local models and classifiers: cuda, mps or cpu (default: the best there is)")
     add("--dtype", choices=("auto", "float32", "bfloat16", "float16", "int8"), default="auto", help="their precision")
-    add("--chat", action="store_true", help="send the prompt as a user's message")
+    add(
+        "--chat",
+        action=argparse.BooleanOptionalAction,
+        help="send the prompt as a user's message (default: for a chat model, except in serve)",
+    )
     add("--system", metavar="TEXT", help="a system message; implies --chat")
 
 
@@ -110,7 +132,7 @@ def _connection(parser: argparse.ArgumentParser) -> None:
 
 def _scorers(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("soft scorers", "They may repeat, and their scores are multiplied.").add_argument
-    add("--label", action="append", default=[], help="the class to aim for; alone: positive or negative sentiment")
+    add("--label", action="append", default=[], help="the class to aim for, such as positive; not:LABEL avoids one")
     add("--classifier", action="append", default=[], metavar="NAME", help="a model, or a TEI or vLLM URL")
     add("--zero-shot", action="append", default=[], metavar="LABEL", help="any label, judged by an entailment model")
     add("--zero-shot-model", metavar="NAME", help="default: facebook/bart-large-mnli")
@@ -136,10 +158,16 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("hard constraints", "They may repeat.").add_argument
     add("--rules", action="append", default=[], metavar="FILE", help="counts, a start, an end and more, as JSON")
     add("--regex", action="append", default=[], metavar="PATTERN", help="the whole continuation must match")
-    add("--json-schema", action="append", default=[], metavar="FILE", help="it must be JSON that this schema accepts")
+    add(
+        "--json-schema",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the reply must be JSON that this schema accepts",
+    )
     add("--keywords", action="append", default=[], metavar="A,B", help="words or phrases that must appear")
-    add("--ban", action="append", default=[], metavar="A,B", help="words or phrases that must not; apolog* is a stem")
-    add("--ban-file", action="append", default=[], metavar="FILE", help="the same, one a line")
+    add("--ban", action="append", default=[], metavar="A,B", help="words or phrases to keep out; apolog* is a stem")
+    add("--ban-file", action="append", default=[], metavar="FILE", help="words or phrases to keep out, one a line")
     add("--forbid", action="append", default=[], metavar="PATTERN", help="a pattern that may match nowhere")
     add("--private", action="store_true", help="redact personal data and API keys")
     add("--private-kinds", action="append", default=[], metavar="A,B", help="only these, such as email,phone,card")
@@ -154,7 +182,7 @@ def _scorers(parser: argparse.ArgumentParser) -> None:
     add("--min-words", type=int, metavar="N", help="the text has at least so many words")
     add("--max-words", type=int, metavar="N", help="a longer reply is asked for again, shorter")
     add("--min-confidence", type=float, metavar="X", help="a value, call, label or vote below it is not satisfied")
-    add("--sql", metavar="FILE", help="the reply holds one query that only reads, and runs on this SQLite database")
+    add("--sql", metavar="FILE", help="the reply must be a query that runs on this SQLite file")
     add("--choices", metavar="A,B", help="the answer is the likeliest of these labels")
     add("--grounded", action="store_true", help="the source must entail each sentence")
     add("--grounded-model", metavar="NAME", help="default: MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli")
@@ -174,7 +202,7 @@ def _grounded_arguments(add: Callable[..., object]) -> None:
 
 def _text(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
-    add("--max-tokens", type=int, metavar="N", help="default: 2048 for a chat or a schema, and otherwise 30")
+    add("--max-tokens", type=int, metavar="N", help="the longest reply (default: 2048 for a chat or a schema, else 30)")
     add("--max-thinking-tokens", type=int, metavar="N", help="for a model's thoughts, besides that (default: 2048)")
     add("--max-sentences", type=int, metavar="N", help="end after this many sentences")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before this string; may repeat")
@@ -226,7 +254,7 @@ def _answer(add: Callable[..., object]) -> None:
 
 def _cost(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cost", "The caps are for one generation, or one call to a server.").add_argument
-    add("--max-requests", type=int, metavar="N", help="retries count, and so do a judge's")
+    add("--max-requests", type=int, metavar="N", help="a cap on requests, with retries and a judge's")
     add("--max-scorer-calls", type=int, metavar="N", help="texts given to soft scorers, or sentence by sentence")
     add("--max-seconds", type=float, metavar="X", help="once the models are loaded")
     add("--max-cost", type=float, metavar="X", help="needs both prices")
@@ -239,7 +267,7 @@ def _cost(parser: argparse.ArgumentParser) -> None:
 def _columns(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("columns").add_argument
     add("--column", default="prompt", help="the column of prompts (default: prompt)")
-    add("--template", metavar="TEXT", help="in its place, a prompt over the columns, as in 'Summarise: {text}'")
+    add("--template", metavar="TEXT", help="a prompt made from the columns, as in 'Summarise: {text}'")
     for name in ("label", "keywords", "regex", "ban", "forbid", "choices"):
         add(f"--{name}-column", metavar="COLUMN", help=f"each row's own --{name}")
     add("--rules-column", metavar="COLUMN", help="each row's own rules, as JSON")
@@ -254,7 +282,7 @@ def _batch(parser: argparse.ArgumentParser) -> None:
     _columns(parser)
     add("--jobs", type=int, default=16, metavar="ROWS", help="rows at once, in each worker (default: 16)")
     add("--max-total-cost", type=float, metavar="X", help="a cap for the whole run, across resumes; needs both prices")
-    add("--max-total-requests", type=int, metavar="N", help="the same for requests")
+    add("--max-total-requests", type=int, metavar="N", help="a cap on the whole run's requests, across resumes")
     add("--ray", nargs="?", const="local", metavar="ADDRESS", help="share the rows among Ray actors (default: local)")
     add("--workers", type=int, metavar="N", help="Ray actors (default: one a GPU, or one a node, and at least 2)")
     add("-n", type=int, default=1, help="how many different texts to find for each row (default: 1)")
@@ -264,8 +292,13 @@ def _batch(parser: argparse.ArgumentParser) -> None:
 
 def _serving(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--port", type=int, default=8000, metavar="N", help="0 takes any free one (default: 8000)")
-    add("--host", default="127.0.0.1", metavar="ADDRESS", help="any but loopback needs a key (default: 127.0.0.1)")
+    add("--port", type=int, default=8000, metavar="N", help="the port; 0 takes any free one (default: 8000)")
+    add(
+        "--host",
+        default="127.0.0.1",
+        metavar="ADDRESS",
+        help="where to listen; any but loopback needs a key (default: 127.0.0.1)",
+    )
     add("--server-key-env", metavar="VARIABLE", help="holds the callers' key (default: BLACKBOX_MCTS_SERVER_KEY)")
     add("--jobs", type=int, default=256, metavar="N", help="searches at once (default: 256)")
     add("--allowed-hosts", action="append", default=[], metavar="A,B", help="other names to answer to without a key")

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from blackbox_mcts import BlackboxError, Budget, Progress, Result, Usage, generate
 from blackbox_mcts.cli import assembly
+from blackbox_mcts.cli.chat_default import follow_stored, settle_chat
 from blackbox_mcts.cli.dry_run import show_bills
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import harmless, show, show_json, tell
@@ -24,10 +25,13 @@ NOT_SATISFIED = 3
 def run(flags: Namespace) -> int:
     options = assembly.build_options(flags)
     options["method"] = assembly.build_method(flags)
-    prompt = checked_prompt(assembly.build_prompt(_read_prompt(flags.prompt), flags))
+    given = checked_prompt(_read_prompt(flags.prompt))
     steering = Steering(flags)
     scorer = steering.scorer()
     with steering.provider as provider:
+        follow_stored(flags)
+        settle_chat(flags, provider)
+        prompt = assembly.build_prompt(given, flags)
         if flags.dry_run:
             method, *bills = run_blocking(Run(prompt, provider, scorer, Job(**options)).bills())
             budget = options["budget"] or Budget()

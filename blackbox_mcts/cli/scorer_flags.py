@@ -11,7 +11,7 @@ import blackbox_mcts
 from blackbox_adapters import ClassifierScorer, Grounded, RemoteClassifier, RemoteReranker, TopicScorer, ZeroShotScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_mcts import Ban, Choice, Count, Forbid, InputError, JudgeScorer, Keywords, LogitProvider, Regex, Scorer
-from blackbox_mcts.batch.table import read_text
+from blackbox_mcts.batch.table import read_text, split_label
 from blackbox_mcts.cli.assembly import build_judges_provider
 from blackbox_mcts.cli.config import InlineRules
 from blackbox_mcts.cli.constraint_files import read_ban_list, read_rules, read_schema
@@ -139,7 +139,8 @@ def is_url(name: str) -> bool:
 
 def build_classifiers(flags: Namespace) -> list[Classifier]:
     """A lone one with no label may get its labels from rows or requests. Index 0 stands in until then."""
-    names, labels = flags.classifier or [DEFAULT_CLASSIFIER] * len(flags.label), flags.label
+    labels = [split_label(label)[0] for label in flags.label]
+    names = flags.classifier or [DEFAULT_CLASSIFIER] * len(labels)
     if len(names) == 1 and labels:
         names = names * len(labels)
     if labels and len(labels) != len(names):
@@ -156,6 +157,11 @@ def build_classifiers(flags: Namespace) -> list[Classifier]:
         )
         for name, label in zip(names, labels or [None] * len(names), strict=True)
     ]
+
+
+def as_wished(classifier: Classifier, label: str) -> Scorer:
+    """The classifier, or its opposite where `label` is one to avoid."""
+    return ~classifier if split_label(label)[1] else classifier
 
 
 def _load(spec: str) -> Scorer:

@@ -123,7 +123,7 @@ def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
         token_limit=limit,
         n_limit=flags.n_limit,
         system=flags.system,
-        always_chats=flags.chat or flags.system is not None,
+        always_chats=bool(flags.chat) or flags.system is not None,
         servers_scorers=steering.of_the_server,
         callers_scorers=steering.of_a_caller,
     )

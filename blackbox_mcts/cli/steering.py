@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from blackbox_adapters import ClassifierScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_mcts import InputError, Length, LogitProvider, Scorer, per_sentence
-from blackbox_mcts.batch.table import label_of
+from blackbox_mcts.batch.table import label_of, split_label
 from blackbox_mcts.cli import scorer_flags
 from blackbox_mcts.cli.assembly import build_provider
 from blackbox_mcts.constraints.conflicts import require_compatible
@@ -26,7 +26,8 @@ class Steering:
         require_compatible(cheap)
         classifiers = scorer_flags.build_classifiers(flags)
         self._guide = next(iter(classifiers), None)
-        self._others = [*classifiers[1:], *scorer_flags.build_model_scorers(flags, lambda: self.provider), *cheap]
+        self._labelled = list(map(scorer_flags.as_wished, classifiers, flags.label)) or list[Scorer](classifiers)
+        self._others = [*self._labelled[1:], *scorer_flags.build_model_scorers(flags, lambda: self.provider), *cheap]
         if flags.grounded:  # So that a model that fails to load is no row's fault.
             scorer_flags.build_grounded(flags, self.source)
         is_given_later = getattr(flags, "label_column", None) or flags.command == "serve"
@@ -36,6 +37,11 @@ class Steering:
     @functools.cached_property
     def provider(self) -> LogitProvider:
         return build_provider(self._flags)
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """Those that a row can name."""
+        return (self._guide or self._default_guide).labels
 
     def scorer(
         self, label: str | None = None, extra: Sequence[Scorer] = (), source: str | None = None
@@ -48,7 +54,7 @@ class Steering:
 
     def of_the_server(self, source: str | None) -> list[Scorer]:
         """`source` is the caller's, and counts only where the server has none."""
-        guide = [self._guide] if self._guide and (self._flags.label or len(self._guide.labels) <= 1) else []
+        guide = self._labelled[:1] if self._guide and (self._flags.label or len(self._guide.labels) <= 1) else []
         return self._as_asked([*guide, *self._others]) + self._grounded(source if self.source is None else self.source)
 
     def of_a_caller(self, label: str | None, source: str | None) -> list[Scorer]:
@@ -70,11 +76,11 @@ class Steering:
 
     def _guide_for(self, label: str | None) -> list[Scorer]:
         if label is not None:
-            guide = self._guide or self._default_guide
-            return [guide.for_label(label if label in guide.labels else label_of(label))]
+            guide, name = self._guide or self._default_guide, split_label(label)[0]
+            return [scorer_flags.as_wished(guide.for_label(name if name in guide.labels else label_of(name)), label)]
         if self._guide and not self._flags.label and len(self._guide.labels) > 1:
             raise InputError(f"the classifier needs a label; pass one of {', '.join(self._guide.labels)}.")
-        return [self._guide] if self._guide else []
+        return self._labelled[:1]
 
     @functools.cached_property
     def _default_guide(self) -> ClassifierScorer:

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from blackbox_mcts import LogitProvider, Scorer
 from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.runner import Runner, State
+from blackbox_mcts.batch.table import split_label
 from blackbox_mcts.batch.worker import outcome_of
 from blackbox_mcts.evaluation.store import Key, Store
 from blackbox_mcts.generation import Options
@@ -84,7 +85,9 @@ async def measure_texts(store: Store, wanted: Sequence[Key], judge: Judge | None
     async def measure(prompt: str, text: str, label: str | None) -> dict[str, float | None]:
         whole = alone = None
         if judge and label:
-            whole, alone = await gather(judge.agrees(each, label) for each in (prompt + text, text))
+            name, is_avoided = split_label(label)
+            found = await gather(judge.agrees(each, name) for each in (prompt + text, text))
+            whole, alone = (1 - agrees if is_avoided else agrees for agrees in found)
         loss = await asyncio.to_thread(fluency.loss, prompt, text) if fluency else None
         return {"judge_whole": whole, "judge_continuation": alone, "loss": loss}
 

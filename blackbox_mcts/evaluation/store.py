@@ -16,6 +16,10 @@ def stored_defaults(folder: Path) -> Record:
     return SettingsFile(folder / _SETTINGS_FILE, folder).defaults()
 
 
+def stored_settings(folder: Path) -> Record | None:
+    return SettingsFile(folder / _SETTINGS_FILE, folder).settings()
+
+
 class Records(dict[Key, Record]):
     """A file of records, of which a later one replaces an earlier one."""
 

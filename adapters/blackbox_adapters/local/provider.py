@@ -6,6 +6,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from blackbox_adapters.model_names import names_a_chat_model
 from blackbox_mcts import Capabilities, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_count
 from blackbox_mcts.provider import Prompt
@@ -56,6 +57,7 @@ class TransformersProvider(LogitProvider):
         self._capabilities = Capabilities(
             top_k=top_k,
             context=loading.context_of(loaded),
+            chat_model=bool(tokenizer.chat_template) and names_a_chat_model(loaded.name_or_path),
             may_think=THINK in str(tokenizer.chat_template),
             identity=loading.identity_of(str(model), loaded) if named else None,
         )

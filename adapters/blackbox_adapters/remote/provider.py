@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from blackbox_adapters.model_names import names_a_chat_model
 from blackbox_adapters.remote.api import TEMPLATE_FIELDS, Api
 from blackbox_adapters.remote.chat import Chat
 from blackbox_adapters.remote.client import Client
@@ -136,6 +137,7 @@ class RemoteProvider(LogitProvider):
             continues=api.continues,
             may_not_continue=api.may_not_continue,
             chat_route=api.is_chat,
+            chat_model=api.samples and names_a_chat_model(main.server.model, main.server.path),
             samples=api.samples,
             takes_schema=api.takes_schema,
             may_think=api.may_think,

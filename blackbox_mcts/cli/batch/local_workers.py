@@ -10,6 +10,7 @@ from blackbox_mcts.batch.table import Cells
 from blackbox_mcts.batch.worker import Outcome
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.batch.from_flags import build_worker
+from blackbox_mcts.cli.chat_default import settle_chat
 from blackbox_mcts.cli.progress import with_a_bar
 from blackbox_mcts.runtime.loop import run_blocking
 
@@ -18,11 +19,15 @@ class LocalWorkers:
     size = 1
 
     def __init__(self, flags: Namespace, defaults: Record) -> None:
+        self._flags = flags
         self.worker = build_worker(flags, defaults)
         self._ledger: Ledger | None = None
 
     def check(self, rows: Rows) -> None:
         rows.check(self.worker.scorer_of, with_a_bar)
+
+    def asks_as_a_chat(self) -> bool:
+        return settle_chat(self._flags, self.worker.provider)
 
     def identity(self) -> str | None:
         return run_blocking(self.worker.identity())

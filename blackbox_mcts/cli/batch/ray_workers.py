@@ -22,6 +22,7 @@ from blackbox_mcts.batch.table import Cells, cell
 from blackbox_mcts.batch.worker import Outcome, Worker
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.batch.from_flags import build_worker
+from blackbox_mcts.cli.chat_default import settle_chat
 from blackbox_mcts.cli.columns import own_constraints
 from blackbox_mcts.cli.progress import with_a_bar
 from blackbox_mcts.errors import CapReachedError, describe
@@ -72,6 +73,10 @@ class RayWorkers:
             identities: list[str | None] = self._ray.get([actor.identity.remote() for actor in self._loads])
         return identities[0]
 
+    def asks_as_a_chat(self) -> bool:
+        with self._translating():
+            return bool(self._ray.get(next(iter(self._loads)).asks_as_a_chat.remote()))
+
     def open_ledger(self, file: Path, cap: Budget) -> None:
         node = self._ray.get_runtime_context().get_node_id()
         here = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
@@ -115,6 +120,7 @@ class _Actor:
 
     def __init__(self, flags: Namespace, defaults: Record, cores: int) -> None:
         os.environ["OMP_NUM_THREADS"] = str(cores)
+        self._flags = flags
         try:
             self._built: Worker | BlackboxError = build_worker(flags, defaults)
         except BlackboxError as error:  # Raised from here, its message would be lost in Ray's.
@@ -123,11 +129,15 @@ class _Actor:
     def identity(self) -> str | None:
         return run_blocking(self._worker().identity())
 
+    def asks_as_a_chat(self) -> bool:
+        return settle_chat(self._flags, self._worker().provider)
+
     def check(self, cells: Cells) -> None:
         self._worker().scorer_of(cells)
 
     def perform(self, cells: Cells, seed: int, ledger: Any) -> Outcome:
         self._worker().scorer_of(cells)  # It may load a model, which must not hold up the loop.
+        self.asks_as_a_chat()  # Each actor settles that for itself, also after a restart.
         return run_blocking(self._worker().perform(cells, seed, _DistantLedger(ledger)))
 
     def _worker(self) -> Worker:
