@@ -6,7 +6,7 @@ import re
 
 import pytest
 import regex
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from blackbox_adapters import RemoteProvider
@@ -160,8 +160,11 @@ WORDS = st.sampled_from(["red", "Lamp", "fire", "re", "owl", "stone bird"])
     pattern=st.sampled_from([".*", r"(\w+ ){2,5}\w+", r"[a-l ]*", r".*\d"]),
     max_tokens=st.integers(1, 10),
     seed=st.integers(0, 99),
+    must_succeed=st.just(False),
 )
-def test_satisfied_only_if_an_independent_check_agrees(method, keywords, ban, pattern, max_tokens, seed):
+@example(METHODS[0], ["Lamp", "owl"], "blue", r"(\w+ ){2,5}\w+", 10, 0, True)
+@example(METHODS[0], ["fire"], "road", r"(\w+ ){2,5}\w+", 10, 1, True)
+def test_satisfied_only_if_an_independent_check_agrees(method, keywords, ban, pattern, max_tokens, seed, must_succeed):
     scorer = toy_score * Keywords(keywords) * Ban([ban]) * Regex(pattern)
     result = generate("red", Table(), scorer, method=method, max_tokens=max_tokens, min_score=0.3, seed=seed)
     words = f" {' '.join(re.findall(r'[a-z0-9]+', ('red' + result.text).lower())[1:])} "
@@ -172,6 +175,7 @@ def test_satisfied_only_if_an_independent_check_agrees(method, keywords, ban, pa
         and toy_score(result.text) >= 0.3
     )
     assert passes or not result.satisfied
+    assert result.satisfied or not must_succeed
     assert len(result.tokens) <= max_tokens
 
 

@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 from aiohttp import web
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from blackbox_adapters import RemoteProvider
@@ -135,11 +135,18 @@ RULES = [
 
 
 @settings(max_examples=200)
-@given(mutated(RULES), st.sampled_from([None, None, None, -1, 9]))
-def test_a_damaged_rules_file(rules, cut):
-    with contextlib.suppress(InputError):
-        result = generate(chat(), Says("Oh, a b."), parse_rules(json.dumps(rules)[:cut]), max_tokens=8, seed=0)
-        assert result.satisfied or result.reason
+@given(mutated(RULES), st.sampled_from([None, None, None, -1, 9]), st.none())
+@example(RULES[1], None, "Oh, a b.")
+@example(RULES[4], None, "oh, a b.")
+def test_a_damaged_rules_file_is_refused_or_enforced(data, cut, expected):
+    try:
+        rules = parse_rules(json.dumps(data)[:cut])
+        result = generate(chat(), Says("Oh, a b."), rules, max_tokens=8, seed=0)
+    except InputError:
+        assert expected is None
+    else:
+        assert result.satisfied == (rules.check(Candidate(result.text, chat=True)) is Verdict.MET)
+        assert expected is None or (result.satisfied, result.text) == (True, expected)
 
 
 @settings(max_examples=200)

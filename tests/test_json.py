@@ -80,11 +80,17 @@ def test_a_valid_instance_comes_back_unchanged_however_it_is_written(value, data
     assert (result.text, result.value, result.forced, result.usage.requests) == (text, value, [], 1)
 
 
-@given(VALUES, VALUES, st.data())
-def test_only_what_an_independent_validator_accepts_is_satisfied(said, other, data):
-    schema = schema_for(other, data.draw)
-    result = generate(chat(), Says(json.dumps(said)), JsonSchema(schema), max_tokens=60)
-    assert not result.satisfied or jsonschema.Draft202012Validator(schema).is_valid(json.loads(result.text))
+@given(VALUES, st.data())
+def test_a_reply_is_satisfied_if_and_only_if_an_independent_validator_accepts_it(said, data):
+    schema = schema_for(data.draw(st.just(said) | VALUES), data.draw)
+    is_valid, text = jsonschema.Draft202012Validator(schema).is_valid, json.dumps(said)
+    result = generate(chat(), Says(text), JsonSchema(schema), max_tokens=len(text) + 60)
+    if is_valid(said):
+        assert (result.satisfied, result.text) == (True, text)
+    elif result.satisfied:
+        assert is_valid(json.loads(result.text))
+    else:
+        assert (bool(result.reason), result.value) == (True, None)
 
 
 @given(
@@ -146,7 +152,7 @@ def test_known_formats_are_enforced(form):
     schema = JsonSchema(object_of(at={"type": "string", "format": form}))
     assert schema.check(Candidate('{"at": "nonsense here"}')) is Verdict.DEAD
     result = generate(chat(), Says(('{"at":', ' "', "2031 x", '"}')), schema, max_tokens=60)
-    assert not result.satisfied or result.forced
+    assert (result.satisfied, result.value, "2031 x" in result.reason) == (False, None, True)
 
 
 def test_an_unknown_format_is_a_note():

@@ -6,7 +6,7 @@ import re
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from blackbox_adapters import RemoteProvider
@@ -305,16 +305,24 @@ VALUES = st.recursive(
 )
 
 
-@given(st.sampled_from(AS_DATA), st.data())
-def test_any_data_gives_rules_or_one_of_our_errors(case, data):
-    names = [*case[0], *(["pattern", "opener", "closer", "exactly"] if "at_most" in case[0] else [])]
-    changed = case[0] | data.draw(st.dictionaries(st.sampled_from(names), VALUES, min_size=1, max_size=2))
+@st.composite
+def changed_rules(draw):
+    rule = draw(st.sampled_from(AS_DATA))[0]
+    names = [*rule, *(["pattern", "opener", "closer", "exactly"] if "at_most" in rule else [])]
+    return rule | draw(st.dictionaries(st.sampled_from(names), VALUES, min_size=1, max_size=2))
+
+
+@given(changed_rules(), st.none())
+@example({"rule": "starts_with", "text": "Oh"}, "Oh")
+@example({"rule": "keywords", "words": ["yak"]}, "yak")
+def test_any_data_gives_one_of_our_errors_or_rules_that_are_enforced(data, must_have):
     try:
-        result = reply(parse_rules(changed), max_tokens=8)
+        result = reply(rules := parse_rules(data), max_tokens=8)
     except InputError as error:
-        assert "; " in str(error)
+        assert ("; " in str(error), must_have) == (True, None)
     else:
-        assert result.satisfied or result.reason
+        assert result.satisfied == (rules.check(Candidate(result.text, chat=True)) is Verdict.MET)
+        assert must_have is None or (result.satisfied and must_have in result.text)
 
 
 def test_a_part_takes_only_hard_constraints():
