@@ -6,10 +6,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SERVER = "http://127.0.0.1:8080"
-PAGES_THAT_RUN = [
-    "README.md",
-    *(f"docs/{page}.md" for page in ("rules", "typed-answers", "extending", "judges-and-votes")),
-]
+GUARD = "http://127.0.0.1:8000/v1"
+PAGES_WITH_A_LOCAL_MODEL = [f"docs/{page}.md" for page in ("rules", "typed-answers", "extending", "judges-and-votes")]
+PAGES_THAT_RUN = ["README.md", "docs/quickstart.md", *PAGES_WITH_A_LOCAL_MODEL]
 
 
 def blocks(page, language):

@@ -1,6 +1,11 @@
 """The examples of the README and the docs, as they are written."""
 
+import ast
+import json
 import re
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,21 +13,65 @@ import pytest
 import blackbox_adapters
 import blackbox_mcts
 from blackbox_mcts import parse_rules, testing
-from pages import PAGES_THAT_RUN, ROOT, SERVER, blocks, first_command
+from blackbox_mcts.cli.flags import build_parser
+from fake_chat import FakeChat
+from guarded import call_of
+from pages import GUARD, PAGES_WITH_A_LOCAL_MODEL, ROOT, SERVER, arguments_of, blocks, first_command, shell_lines
 from processes import serving
 
 
 @pytest.mark.parametrize(
-    ("number", "printed"), [(0, r"(?s)\w.* (True|False) \d+"), (1, r"Order\(.+\)"), (2, r"\S+ \{.+\}")]
+    ("page", "number", "printed"),
+    [
+        ("README.md", 0, r"(?is)(?!.*myster)(\S+\s+){3,50}True \d+"),
+        ("README.md", 1, r"Order\(city='Lisbon', parcels=3\)"),
+        ("README.md", 3, r"(?is)select\b.*\bfrom orders\b.*"),
+        ("docs/quickstart.md", 0, r"(?is)(?!No good reply).*\bcoffee\b.*"),
+        ("docs/quickstart.md", 1, r"7 \{.+\}"),
+    ],
+    ids=["ban", "typed", "sql", "keyword", "vote"],
 )
-def test_each_example_of_the_readme_runs_alone_in_six_lines(chat_url, capsys, number, printed):
-    example = blocks("README.md", "python")[number]
-    exec(example.replace(SERVER, chat_url), {"__name__": "example"})
-    assert re.search(printed, capsys.readouterr().out)
-    assert len(list(filter(None, example.splitlines()))) <= 6
+def test_each_first_example_runs_alone_and_succeeds(chat_url, capsys, tmp_path, monkeypatch, page, number, printed):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 120)  # So small a model may loop until its limit.
+    with closing(sqlite3.connect("shop.db")) as shop:
+        shop.execute("CREATE TABLE orders (id INTEGER, city TEXT)")
+    exec(blocks(page, "python")[number].replace(SERVER, chat_url), {"__name__": "example"})
+    assert re.fullmatch(printed, capsys.readouterr().out.strip())
 
 
-@pytest.mark.parametrize("page", PAGES_THAT_RUN[1:])
+def test_the_readmes_tool_call_is_repaired(capsys):
+    def calls(body):
+        order_id = 1002 if body["messages"][-1]["role"] == "tool" else "the last one"
+        return {"content": "", "tool_calls": [call_of("cancel_order", order_id=order_id)]}, "tool_calls"
+
+    with FakeChat("", before=calls) as model:
+        exec(blocks("README.md", "python")[2].replace(SERVER, f"{model.url}/v1/chat/completions"), {})
+    [call] = ast.literal_eval(capsys.readouterr().out)
+    assert (call["function"]["name"], json.loads(call["function"]["arguments"])) == ("cancel_order", {"order_id": 1002})
+
+
+def test_the_recipes_for_langchain_and_pydantic_ai(capsys):
+    def reply(body):
+        is_an_order = "parcels" in str(body["messages"])
+        return '{"city": "Lisbon", "parcels": "3"}' if is_an_order else "Call +1 415 555 0134 now."
+
+    with FakeChat(reply, "vllm") as model:
+        _, *flags = first_command("docs/recipes.md")
+        with serving(*(flag.replace(SERVER, f"{model.url}/v1/chat/completions") for flag in flags)) as url:
+            for recipe in blocks("docs/recipes.md", "python")[:2]:  # LiteLLM is no dependency of the tests.
+                with ThreadPoolExecutor(1) as thread:  # `run_sync` leaves an event loop in its thread.
+                    thread.submit(exec, recipe.replace(GUARD, url), {"__name__": "example"}).result()
+    assert capsys.readouterr().out.splitlines() == ["Call [phone] now.", "Order(city='Lisbon', parcels=3)"]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md", "docs/recipes.md"])
+def test_its_commands_parse(page):
+    lines = [line for line in shell_lines(page) if re.match(r"(blackbox-mcts|scripts/run) \w", line)]
+    assert {build_parser().parse_args(arguments_of(line)).command for line in lines} & {"generate", "serve"}
+
+
+@pytest.mark.parametrize("page", PAGES_WITH_A_LOCAL_MODEL)
 def test_the_python_examples_run(page, smollm2, monkeypatch):
     monkeypatch.setattr(blackbox_adapters, "TransformersProvider", lambda name: smollm2)
     # So small a model may loop until its limit.
@@ -32,12 +81,13 @@ def test_the_python_examples_run(page, smollm2, monkeypatch):
     assert "extending" in page or names["result"].satisfied  # That page asserts for itself.
 
 
-def test_the_sql_example_runs(chat_url, tmp_path, monkeypatch):
+def test_the_sql_example_runs(tmp_path, monkeypatch):
+    """The README's has the same prompt, and meets a real model."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("blackbox_mcts.job.TOKENS_OF_A_REPLY", 40)
     names = {}
-    exec(blocks("docs/sql.md", "python")[0].replace(SERVER, chat_url), names)
-    assert (names["result"].satisfied, "orders" in names["result"].value) == (True, True)
+    with FakeChat("SELECT COUNT(*) FROM orders;") as model:
+        exec(blocks("docs/sql.md", "python")[0].replace(SERVER, f"{model.url}/v1/chat/completions"), names)
+    assert (names["result"].satisfied, "FROM orders" in names["result"].value) == (True, True)
 
 
 @pytest.mark.slow
@@ -65,7 +115,7 @@ def test_the_serving_example_runs(chat_url, tmp_path):
     ]
     names = {}
     with serving(*flags, "--max-tokens=40", "--seed=0") as url:
-        exec(blocks("docs/serving.md", "python")[0].replace("http://127.0.0.1:8000/v1", url), names)
+        exec(blocks("docs/serving.md", "python")[0].replace(GUARD, url), names)
     assert "breakfast" in names["reply"].choices[0].message.content.lower()
 
 

@@ -35,8 +35,10 @@ def test_an_installed_copy_runs_the_readmes_first_examples(source, tmp_path, cha
         file.relative_to(ROOT) for file in ROOT.glob("blackbox_mcts/**/*.py")
     }
     server = ["--url", chat_url] if source == "git" else []  # Loading the model once is enough.
-    assert "sea" in run(site / "bin/blackbox-mcts", *first_command("README.md"), *server, **outside)
-    assert run(sys.executable, "-c", blocks("README.md", "python")[0].replace(SERVER, chat_url), **outside).strip()
+    reply = run(site / "bin/blackbox-mcts", *first_command("README.md"), *server, **outside)
+    assert (reply.startswith("The sea is"), "myster" in reply, "[redacted]" in reply) == (True, False, False)
+    printed = run(sys.executable, "-c", blocks("README.md", "python")[0].replace(SERVER, chat_url), **outside)
+    assert (printed.split()[-2], "myster" in printed.lower()) == ("True", False)
 
 
 def example(name, capsys, monkeypatch, *arguments):
