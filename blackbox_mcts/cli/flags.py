@@ -44,9 +44,11 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, needs: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        texts = {"usage": f"%(prog)s {needs} [FLAGS]", "help": summary, "description": summary, "epilog": epilog}
+        usage = f"%(prog)s {needs} [FLAGS]"
         # No abbreviations: each would be a promise that a later flag could break.
-        parser.commands[name] = commands.add_parser(name, add_help=False, allow_abbrev=False, **texts)
+        parser.commands[name] = commands.add_parser(
+            name, usage=usage, help=summary, description=summary, epilog=epilog, add_help=False, allow_abbrev=False
+        )
         add = parser.commands[name].add_argument
         add("-h", "--help", action=ShortHelp, const=PAGES[name], help="show the main flags", **prints_and_exits)
         add("--help-all", action="help", dest=argparse.SUPPRESS, help="show every flag")

@@ -139,7 +139,7 @@ def is_url(name: str) -> bool:
 
 def build_classifiers(flags: Namespace) -> list[Classifier]:
     """A lone one with no label may get its labels from rows or requests. Index 0 stands in until then."""
-    labels = [split_label(label)[0] for label in flags.label]
+    labels: list[str | None] = [split_label(label)[0] for label in flags.label]
     names = flags.classifier or [DEFAULT_CLASSIFIER] * len(labels)
     if len(names) == 1 and labels:
         names = names * len(labels)
