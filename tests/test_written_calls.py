@@ -101,6 +101,18 @@ def test_a_value_gets_its_legal_form_for_no_request_and_broken_json_is_rewound()
     assert arguments_of(answer(Writes({hermes('{"city": Oslo}'): 0.99, hermes(OSLO): 0.01}))) == [OSLO]
 
 
+def test_a_function_gets_a_number_where_pydantic_would_also_take_a_string():
+    model = Writes(hermes({"city": "007", "days": "2"}))
+    assert (arguments_of(answer(model, tools=[weather])), len(model.requests)) == ([{"city": "007", "days": 2}], 1)
+
+
+def test_a_demanded_call_that_is_cut_is_not_asked_for_again():
+    model = Writes(hermes({"city": "Oslo " * 50}))
+    result = answer(model, tool_choice="required", max_tokens=20)
+    assert (result.satisfied, result.tool_calls, len(model.requests)) == (False, None, 1)
+    assert "raise max_tokens" in result.reason
+
+
 @pytest.mark.parametrize("wrong", [{"days": 2}, OSLO | {"unit": "metric"}])
 def test_what_the_model_is_sure_of_is_never_swapped_and_it_is_told(wrong):
     unlikely = {"days": 2, "city": "Rome"} if "city" not in wrong else OSLO | {"unit": "kelvin"}

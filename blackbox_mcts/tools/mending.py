@@ -14,6 +14,7 @@ from blackbox_mcts.search.drafts import Drafts
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.gate import token_spans
 from blackbox_mcts.search.prefix import Confidence, Edit, Note, Prefix
+from blackbox_mcts.text.calls import has_begun
 from blackbox_mcts.text.messages import Message
 from blackbox_mcts.tools.arguments import ArgumentMender
 from blackbox_mcts.tools.checks import RULE, CallChecks
@@ -60,7 +61,8 @@ class CallMender:
     async def mended(self) -> Prefix:
         """The reply with calls that can be acted on, or with words in place of a guess, or a dead end."""
         reply, offer = self._reply, self._offer
-        has_ended_by_itself = reply.finish in ("eos", "stop", "length", "tool_calls")
+        is_cut = reply.finish == "length" and has_begun(reply.calls)  # Another try would meet the same limit.
+        has_ended_by_itself = reply.finish in ("eos", "stop", "length", "tool_calls") and not is_cut
         if not has_ended_by_itself or not (_calls_of(reply) or offer.demand) or self._drafts.checks.fault(reply):
             return reply
         good, failed, turns, latest = list[_Call](), list[_Call](), list[Message](), reply
@@ -100,10 +102,18 @@ class CallMender:
             call = self._without_optional_guesses(call, tool)
             if tool.schema_problem(call.arguments, self._candidate):
                 call = self._without_optional_guesses(await self._with_legal_arguments(call, tool, reply, number), tool)
+            if not tool.schema_problem(call.arguments, self._candidate):
+                call = self._with_declared_types(call, tool)
         if self._is_guarded(call):  # Not even the user's check is shown it.
             return call
         is_a_guess = bool(tool and self._offer.guesses(tool, call.arguments, self._candidate))
         return replace(call, problem=await self._checks.problem(call.data, self._candidate), is_a_guess=is_a_guess)
+
+    def _with_declared_types(self, call: _Call, tool: Tool) -> _Call:
+        if (arguments := tool.with_declared_types(call.arguments)) == call.arguments:
+            return call
+        self._struck.append(self._record("replace", call.arguments, "a number or a switch is written as a string"))
+        return call.with_arguments(arguments, call.confidence)
 
     def _without_optional_guesses(self, call: _Call, tool: Tool) -> _Call:
         guesses = self._offer.guesses(tool, call.arguments, self._candidate)

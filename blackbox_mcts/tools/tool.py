@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import inspect
 import json
+import math
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -65,6 +66,15 @@ class Tool:
             found = self.schema.violation(candidate)
         return (found.reason or "its schema rejects it") if found else None
 
+    def with_declared_types(self, arguments: str) -> str:
+        """For arguments that meet the schema. Pydantic accepts `"2"` for a number, but the function needs `2`."""
+        value = self.schema.value(Candidate(arguments.strip() or "{}"))
+        if isinstance(value, dict) or not arguments.strip():
+            return arguments
+        written = json.loads(arguments)
+        typed = _with_types_of(value.model_dump(by_alias=True), written)
+        return arguments if json.dumps(typed) == json.dumps(written) else json.dumps(typed, ensure_ascii=False)
+
     async def check_problem(self, arguments: str, reply: Candidate) -> str | None:
         """What the user's check says about arguments that meet the schema."""
         found = await self._checker.review(_as_a_candidate(arguments, reply)) if self._checker else None
@@ -80,6 +90,16 @@ class Tool:
 
 def _as_a_candidate(arguments: str, reply: Candidate) -> Candidate:
     return replace(reply, text=arguments.strip() or "{}", finished=True, tool_calls=())
+
+
+def _with_types_of(parsed: Any, written: Any) -> Any:
+    """`written`, with the numbers and switches of `parsed` where it has them as strings."""
+    if isinstance(written, dict) and isinstance(parsed, dict):
+        return {key: _with_types_of(parsed.get(key), item) for key, item in written.items()}
+    if isinstance(written, list) and isinstance(parsed, list | tuple) and len(parsed) == len(written):
+        return list(map(_with_types_of, parsed, written))
+    is_a_number = isinstance(parsed, int) or (isinstance(parsed, float) and math.isfinite(parsed))
+    return parsed if isinstance(written, str) and is_a_number else written
 
 
 def _as_a_definition(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import regex
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from blackbox_mcts.constraints.sql.mistakes import AFTER_THE_TABLES, COMPOUND, Mistake, tokens_so_far
 from blackbox_mcts.constraints.sql.schema import Link, Schema

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import regex
 from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from blackbox_mcts.constraints.sql.sqlite import Sqlite
 

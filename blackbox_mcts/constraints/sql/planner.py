@@ -8,7 +8,7 @@ import regex
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from blackbox_mcts.constraints.sql.sqlite import WRITES
 from blackbox_mcts.constraints.sql.trial import Trial
