@@ -18,7 +18,7 @@ from blackbox_mcts.text.calls import has_begun
 from blackbox_mcts.text.messages import Message
 from blackbox_mcts.tools.arguments import ArgumentMender
 from blackbox_mcts.tools.checks import RULE, CallChecks
-from blackbox_mcts.tools.tool import Tool
+from blackbox_mcts.tools.tool import IN_QUOTES, Tool
 
 _RETRIES = 2
 _ACCEPTED = "This call is accepted, and will be run. Do not make it again."
@@ -112,7 +112,7 @@ class CallMender:
     def _with_declared_types(self, call: _Call, tool: Tool) -> _Call:
         if (arguments := tool.with_declared_types(call.arguments)) == call.arguments:
             return call
-        self._struck.append(self._record("replace", call.arguments, "a number or a switch is written as a string"))
+        self._struck.append(self._record("replace", call.arguments, IN_QUOTES))
         return call.with_arguments(arguments, call.confidence)
 
     def _without_optional_guesses(self, call: _Call, tool: Tool) -> _Call:

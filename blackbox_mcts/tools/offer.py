@@ -6,7 +6,7 @@ from typing import Any
 from blackbox_mcts.errors import InputError
 from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.tools.grounding import Guess, guessed_arguments
-from blackbox_mcts.tools.tool import Tool
+from blackbox_mcts.tools.tool import IN_QUOTES, Tool
 
 ToolLike = Tool | Callable[..., Any] | Mapping[str, Any]
 ToolChoice = str | Mapping[str, Any]
@@ -76,6 +76,8 @@ class Offer:
             return f"{str(function.get('name'))!r:.60} is not among the tools that may be called: {allowed:.300}"
         arguments = str(function.get("arguments") or "")
         problem = tool.schema_problem(arguments, reply)
+        if not problem and tool.with_declared_types(arguments) != arguments:
+            problem = IN_QUOTES
         if not problem and (guesses := self.guesses(tool, arguments, reply)):
             problem = f"the conversation does not give {', '.join(guess.name for guess in guesses):.300}"
         problem = problem or await tool.check_problem(arguments, reply)

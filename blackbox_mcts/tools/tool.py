@@ -4,7 +4,7 @@ import functools
 import importlib.util
 import inspect
 import json
-import math
+import re
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,7 +16,9 @@ from blackbox_mcts.errors import InputError, blaming, describe
 from blackbox_mcts.scorer import Candidate, name_of
 from blackbox_mcts.violation import Violation
 
+IN_QUOTES = "a number or a switch is written as a string"
 _KEPT_SCHEMAS = 1024  # An agent sends the same tools with every turn.
+_NUMBER = re.compile(r" *-?(0|[1-9][0-9]{0,99})(\.[0-9]+)? *")
 
 
 class Tool:
@@ -93,13 +95,16 @@ def _as_a_candidate(arguments: str, reply: Candidate) -> Candidate:
 
 
 def _with_types_of(parsed: Any, written: Any) -> Any:
-    """`written`, with the numbers and switches of `parsed` where it has them as strings."""
+    """`written`, without the quotes around what `parsed` has as a number or a switch."""
     if isinstance(written, dict) and isinstance(parsed, dict):
         return {key: _with_types_of(parsed.get(key), item) for key, item in written.items()}
     if isinstance(written, list) and isinstance(parsed, list | tuple) and len(parsed) == len(written):
         return list(map(_with_types_of, parsed, written))
-    is_a_number = isinstance(parsed, int) or (isinstance(parsed, float) and math.isfinite(parsed))
-    return parsed if isinstance(written, str) and is_a_number else written
+    if isinstance(written, str) and isinstance(parsed, bool):
+        return parsed
+    # The number is taken as it was written, since a validator may have changed it.
+    is_a_number = isinstance(written, str) and isinstance(parsed, int | float) and _NUMBER.fullmatch(written)
+    return json.loads(written) if is_a_number else written
 
 
 def _as_a_definition(given: Mapping[str, Any]) -> dict[str, Any]:
