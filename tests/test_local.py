@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 import transformers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tiny_models
@@ -107,6 +107,20 @@ async def test_samples_that_outgrow_their_shared_block_stay_exact():
     for span in spans:
         ids = [*TOKENIZER.encode("a"), *(step.token.id for step in span.steps)]
         assert span.steps[-1].logprob == pytest.approx(float(plain_logprobs(LLAMA, ids[:-1])[ids[-1]]), abs=1e-3)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.sampled_from([" is", " a", " boiling", " The kettle"]), min_size=1, max_size=12))
+def test_guessing_ahead_changes_no_greedy_text_and_spares_passes(words):
+    provider, ids = TransformersProvider(LLAMA, tokenizer=TOKENIZER), TOKENIZER.encode("".join(words))
+    run, passes = provider._batcher._run, []
+    provider._batcher._run = lambda questions: passes.append(len(questions)) or run(questions)
+    for _ in range(2):
+        passes.clear()
+        [span] = asyncio.run(provider.sample(Query("".join(words)), Sampling(1, length=12, seed=0, temperature=0)))
+        written = [step.token.id for step in span.steps]
+        assert written == [int(plain_logprobs(LLAMA, ids + written[:at]).argmax()) for at in range(len(written))]
+    assert len(passes) <= max(2, len(written) // 2)  # The second text is a copy of the first.
 
 
 async def test_a_text_longer_than_the_cache_is_computed_once():

@@ -32,6 +32,10 @@ class NextLogits:
         # A layer names its sliding window, but not the chunks that it attends in.
         self._longest = getattr(model.config.get_text_config(), "attention_chunk_size", None) or float("inf")
 
+    @property
+    def is_cached(self) -> bool:
+        return self._decoder is not None
+
     def __call__(self, texts: Sequence[tuple[Ids, Cursor]]) -> torch.Tensor:
         if self._decoder and all(len(ids) <= self._longest for ids, _ in texts):
             return self._cached(self._decoder, texts)

@@ -1,11 +1,13 @@
 """A local transformers model as a `LogitProvider`."""
 
+import asyncio
 import random
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from blackbox_adapters.local.guesses import Followers, Guesser
 from blackbox_adapters.model_names import names_a_chat_model
 from blackbox_mcts import Capabilities, LogitProvider, Meter, Query, Sampling, Span, Step, Token, TopTokens
 from blackbox_mcts.errors import require_count
@@ -17,6 +19,8 @@ from blackbox_mcts.text.opening import THINK
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+    from blackbox_adapters.local.causal import Question
 
 DEFAULT_MODEL = "openai-community/gpt2"
 _BATCH = 128
@@ -65,6 +69,8 @@ class TransformersProvider(LogitProvider):
         thread = loading.thread_for(loaded)
         self._model = thread.submit(causal.CausalModel, loaded, self._vocabulary, cache_tokens, is_ours=named).result()
         self._question = causal.Question
+        self._texts = 0  # Being sampled.
+        self._written_lately = Followers()
         self._batcher = Batcher(loading.Halving(self._model.answer, _BATCH), size=_BATCH, thread=thread)
 
     async def next_tokens(self, query: Query, /) -> TopTokens:
@@ -108,6 +114,7 @@ class TransformersProvider(LogitProvider):
 
     async def aclose(self) -> None:
         """Frees the keys and values. The provider stays usable."""
+        self._written_lately.clear()
         await self._batcher.between_batches(self._model.next_logits.cache.clear)
 
     async def _steps(self, query: Query, how: Sampling, row: int, ticket: int) -> AsyncGenerator[Step, None]:
@@ -115,13 +122,34 @@ class TransformersProvider(LogitProvider):
         question = self._question(
             ids=self._ids(query), top_k=query.top_k, draw=draw, avoid=frozenset(query.hints.avoid)
         )
-        for _ in range(how.length):
-            step = await self._batcher.submit(question, ticket)
-            assert step.token.id is not None
-            yield step
-            if step.token.eos:
-                return
-            question = replace(question, ids=(*question.ids, step.token.id))
+        end = len(question.ids) + how.length
+        may_guess = not how.temperature and self._model.next_logits.is_cached
+        guesser = Guesser(question.ids, self._written_lately) if may_guess else None
+        self._texts += 1
+        try:
+            while (left := end - len(question.ids)) > 0:
+                # Beside other texts, a pass is no longer nearly free to widen.
+                guessed = guesser.after(question.ids)[: left - 1] if guesser and self._texts == 1 else ()
+                for step in await self._verified(question, guessed, ticket):
+                    assert step.token.id is not None
+                    question = replace(question, ids=(*question.ids, step.token.id))
+                    if guesser:
+                        guesser.note(question.ids)
+                    yield step
+                    if step.token.eos:
+                        return
+        finally:
+            self._texts -= 1
+
+    async def _verified(self, question: "Question", guessed: Sequence[int], ticket: int) -> Sequence[Step]:
+        """The next step, and one more for each guess that turns out to be the model's own token."""
+        if not guessed:
+            return [await self._batcher.submit(question, ticket)]
+        longer = (replace(question, ids=(*question.ids, *guessed[:size])) for size in range(len(guessed) + 1))
+        steps = await asyncio.gather(*(self._batcher.submit(each, ticket) for each in longer))
+        right = next((at for at, guess in enumerate(guessed) if steps[at].token.id != guess), len(guessed))
+        del question.cursor.slots[len(question.ids) + right :]
+        return steps[: right + 1]
 
     def _ids(self, query: Query) -> tuple[int, ...]:
         tokens = list(query.prompt_tokens or self._vocabulary.encode_prompt(query.prompt, query.fields))
