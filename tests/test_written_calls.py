@@ -196,6 +196,7 @@ def test_an_optional_value_that_was_partly_asked_for_is_not_dropped_and_one_can_
     options = {"tools": [{"name": "weather", "parameters": parameters}], "grounded_arguments": True}
     assert not answer(Writes(hermes({"before": "2022-05-03"})), request="before 3 May", **options).satisfied
     assert arguments_of(answer(Writes(hermes({"note": "Lovely"})), **options)) == [{"note": "Lovely"}]
+    assert arguments_of(answer(Writes(hermes({"unlisted": ["Oslo", "Rome"]})), **options)) == [{}]
 
 
 def test_a_templates_format_is_told_from_its_prompt():

@@ -33,7 +33,7 @@ _STEM = 4  # Letters.
 
 class Guess(NamedTuple):
     name: str
-    can_be_left_out: bool  # It is optional, and no part of it was asked for.
+    can_be_left_out: bool  # It is optional, and no part of it was asked for or the tool does not list it.
 
 
 def guessed_arguments(arguments: str, parameters: Mapping[str, Any], conversation: str) -> list[Guess]:
@@ -47,7 +47,8 @@ def guessed_arguments(arguments: str, parameters: Mapping[str, Any], conversatio
             if schema.get(QUOTED) is False or (is_a_choice and name in required):  # Then it is the model's to make.
                 continue
             if (share := source.share_of(value, name)) < 1:
-                guesses.append(Guess(name, can_be_left_out=not share and name not in required))
+                is_wanted = share > 0 and name in parameters.get("properties", given)
+                guesses.append(Guess(name, can_be_left_out=not is_wanted and name not in required))
     return guesses
 
 
