@@ -70,7 +70,9 @@ async def main():
     async def run_all(task):
         for method in ("checker", *RIVALS):
             if not rows.where(row=task["id"], method=method):
-                rows.add({"row": task["id"], "method": method, "attempts": await attempts_of(model, method, task)})
+                attempts = await attempts_of(model, method, task)
+                kept = [attempt | {"error": bool(attempt["error"])} for attempt in attempts]  # It quotes the data.
+                rows.add({"row": task["id"], "method": method, "attempts": kept})
 
     await for_each([(task,) for task in tasks], run_all, flags.jobs)
     lines = {"ask once": summary(rows, "resample", 1), "checker": summary(rows, "checker", 1)}
