@@ -39,6 +39,8 @@ NO_CALL = "a call was required, and none came"
 CANNOT = {
     ("ollama", "tool call"): "does not support tools",
     ("ollama", "overflow"): "must have cut it",  # On its chat route, which has no field to forbid that.
+    # So small a model was not trained for tools, and copies the example in its system message.
+    **{(name, "tool call"): NO_CALL for name in ("llamacpp", "vllm", "sglang")},
     ("litellm", "tool call"): NO_CALL,
     ("transformers", "tool call"): NO_CALL,
     # It can only be asked again, in words, which so small a model does not heed.

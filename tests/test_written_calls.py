@@ -209,12 +209,20 @@ def test_a_templates_format_is_told_from_its_prompt():
 
 @pytest.mark.parametrize("place", ["server", "local"])
 def test_a_real_model_calls_a_tool_and_then_uses_its_result(place, chat_url, smollm2):
+    earlier = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Rome"}'}}
+    example = [  # So small a model was not trained for tools.
+        *chat("What is the weather in Rome?"),
+        {"role": "assistant", "content": None, "tool_calls": [earlier]},
+        {"role": "tool", "tool_call_id": "1", "content": "Sun."},
+        {"role": "assistant", "content": "It is sunny in Rome."},
+    ]
+    question = chat("What is the weather in Oslo?")
     with RemoteProvider(chat_url) as remote:
         model, options = remote if place == "server" else smollm2, {"tools": [weather], "temperature": 0}
-        asked = generate("What is the weather in Oslo?", model, tool_choice="weather", max_tokens=60, **options)
+        asked = generate([*example, *question], model, tool_choice="weather", max_tokens=60, **options)
         assert arguments_of(asked)[0]["city"] == "Oslo"
         assert 0 < asked.confidence["/0/arguments/city"] <= 1
         made = {"role": "assistant", "content": None, "tool_calls": asked.tool_calls}
         told = {"role": "tool", "tool_call_id": asked.tool_calls[0]["id"], "content": "Hail, 17 degrees."}
-        last = generate([*asked.prompt, made, told], model, max_tokens=30, **options)
+        last = generate([*question, made, told], model, max_tokens=30, **options)
     assert (last.tool_calls, "hail" in last.text.lower() or "17" in last.text) == (None, True)

@@ -118,7 +118,8 @@ async def _tool_call(trial: Trial) -> Outcome:
     prompt = trial.prompt("What is the weather in Oslo?")
     result = await trial.generate(prompt, request_fields=fields, temperature=0, max_tokens=60)
     if not result.tool_calls:
-        return Outcome(False, "a call was required, and none came; check the server's chat template and tool parser")
+        remedy = "check that the model was trained for tools, and the server's chat template and tool parser"
+        return Outcome(False, f"a call was required, and none came; {remedy}")
     function = result.tool_calls[0]["function"]
     return Outcome(function["name"] == _WEATHER["name"], f"it called {function['name']}({function['arguments']:.60})")
 
