@@ -34,6 +34,17 @@ async def for_each(items, work, jobs):
     await asyncio.gather(*(worker() for _ in range(jobs)))
 
 
+async def run_missing(rows, model, cases, run, flags):
+    """Each of `--methods` that a case has no row for. They go in turn, so the server has the prompt cached."""
+
+    async def run_all(case):
+        for method in flags.methods.split(";"):
+            if not rows.where(row=case["id"], method=method):
+                await run(rows, model, method, case)
+
+    await for_each([(case,) for case in cases.values()], run_all, flags.jobs)
+
+
 def provider_for(flags):
     model = RemoteProvider(flags.url, api=flags.api, timeout=900) if flags.url else TransformersProvider(SMOLLM2)
     return Recorded(model, flags.recordings) if flags.recordings else model

@@ -17,7 +17,7 @@ from statistics import mean
 
 from blackbox_mcts import Budget, Redraft, Sql, Violation, Vote, agenerate, checker
 from blackbox_mcts.constraints.sql.finding import find_query
-from rows import Rows, for_each, parser_for, provider_for, read_jsonl, table
+from rows import Rows, parser_for, provider_for, read_jsonl, run_missing, table
 
 FOR_TUNING = ("concert_singer", "pets_1", "employee_hire_evaluation", "dog_kennels", "tvshow")
 REPORTED = 100
@@ -150,13 +150,7 @@ async def main():
     flags = parser.parse_args()
     rows = Rows(flags.out / ("sql-tuning.jsonl" if flags.tuning else "sql.jsonl"))
     model, chosen = provider_for(flags), questions(flags.data, flags.tuning)
-
-    async def run_all(case):
-        for method in flags.methods.split(";"):
-            if not rows.where(row=case["id"], method=method):
-                await run(rows, model, method, case)
-
-    await for_each([(case,) for case in chosen.values()], run_all, flags.jobs)
+    await run_missing(rows, model, chosen, run, flags)
     columns = [
         "",
         "run",

@@ -18,7 +18,7 @@ import jsonschema
 from blackbox_mcts import Hints, Meter, Query, Sampling, agenerate
 from blackbox_mcts.billing.budget import one_request
 from blackbox_mcts.text.calls import END_TAG, TAG, calls_in, split_off_calls
-from rows import Rows, for_each, parser_for, provider_for, read_jsonl, table
+from rows import Rows, parser_for, provider_for, read_jsonl, run_missing, table
 
 KINDS = ("simple", "multiple", "irrelevance")
 REPORTED = 30
@@ -174,14 +174,7 @@ async def main():
     flags = parser.parse_args()
     rows = Rows(flags.out / ("tool-calls-tuning.jsonl" if flags.tuning else "tool-calls.jsonl"))
     model, chosen = provider_for(flags), cases(flags.data, flags.tuning)
-
-    async def run_all(case):
-        """One after another, so that the server has the prompt in its cache."""
-        for method in flags.methods.split(";"):
-            if not rows.where(row=case["id"], method=method):
-                await run(rows, model, method, case)
-
-    await for_each([(case,) for case in chosen.values()], run_all, flags.jobs)
+    await run_missing(rows, model, chosen, run, flags)
     columns = ["", *KINDS, "right", "invalid", "valid and wrong", "requests", "billed tokens"]
     print(table(columns, [summary(rows, chosen, method) for method in METHODS if rows.where(method=method)]))
 

@@ -150,9 +150,13 @@ def part_of(candidate: Candidate, start: int, end: int) -> Candidate:
     return replace(candidate, text=text, chat=True, finished=True, tokens_left=0, settled=0, tool_calls=())
 
 
+def as_a_score(review: Violation | float | None) -> float | None:
+    """A violation with no score of its own counts as 0."""
+    return review.score or 0.0 if isinstance(review, Violation) else review
+
+
 def worst_of(reviews: Iterable[Violation | float | None]) -> float | None:
-    scores = (review.score or 0.0 if isinstance(review, Violation) else review for review in reviews)
-    return min((1.0 if score is None else score for score in scores), default=None)
+    return min((1.0 if score is None else score for score in map(as_a_score, reviews)), default=None)
 
 
 def checked_on_fail(on_fail: str | None) -> str | None:

@@ -72,9 +72,8 @@ class Redraft:
     """The fault shows here, but its cause may lie earlier. Fork where the model was least sure, or ask again."""
 
     suggestions: tuple[str, ...] = ()  # What could stand at the violation's start, though no top list may have it.
-    is_the_answer: bool = (
-        False  # To a question. If it opens the reply, only the model's close second choices are tried.
-    )
+    # To a question. If it opens the reply, only the model's close second choices are tried.
+    is_the_answer: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

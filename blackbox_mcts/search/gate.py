@@ -1,18 +1,21 @@
 """The one place that decides whether a finished text is `satisfied`, for every method and every text returned."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from blackbox_mcts.constraint import TokenSpan
+from blackbox_mcts.constraint import Constraint, TokenSpan
 from blackbox_mcts.errors import blaming
 from blackbox_mcts.result import FinishReason, Score, Verdict
+from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.text.calls import has_begun
 from blackbox_mcts.text.opening import thoughts_in
+
+T = TypeVar("T")
 
 _RAISE_THE_LIMIT = "raise max_tokens (--max-tokens)"
 
@@ -40,32 +43,27 @@ class Gate:
             return prefix.value
         if prefix.finish == "length" and self.checks.builder.formats:
             return None
-        candidate = self.checks.builder.candidate(prefix)
-        for constraint in self.checks.constraints:
-            with blaming(constraint):
-                if (value := constraint.value(candidate)) is not None:
-                    return value
-        return None
+        return self._first_said(prefix, lambda constraint, candidate: constraint.value(candidate))
 
     def answer_of(self, prefix: Prefix) -> Hashable | None:
         """What a vote counts a text that meets the constraints as, if not as its value."""
-        candidate = self.checks.builder.candidate(prefix)
-        for constraint in self.checks.constraints:
-            with blaming(constraint):
-                if (answer := constraint.answer(candidate)) is not None:
-                    return answer
-        return None
+        return self._first_said(prefix, lambda constraint, candidate: constraint.answer(candidate))
 
     def confidence_of(self, prefix: Prefix) -> dict[str, float] | None:
         if prefix.step.ending:
             return _confidence_of_calls(prefix)
         if prefix.finish == "length":
             return None
-        candidate, tokens = self.checks.builder.candidate(prefix), token_spans(prefix)
+        tokens = token_spans(prefix)
+        return self._first_said(prefix, lambda constraint, candidate: constraint.confidence(candidate, tokens))
+
+    def _first_said(self, prefix: Prefix, ask: Callable[[Constraint, Candidate], T | None]) -> T | None:
+        """What the first constraint that has anything to say about the text says."""
+        candidate = self.checks.builder.candidate(prefix)
         for constraint in self.checks.constraints:
             with blaming(constraint):
-                if (confidence := constraint.confidence(candidate, tokens)) is not None:
-                    return confidence
+                if (said := ask(constraint, candidate)) is not None:
+                    return said
         return None
 
     def _about_its_end(self, prefix: Prefix) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from blackbox_mcts.constraint import Constraint, part_of, parts_of
+from blackbox_mcts.constraint import Constraint, as_a_score, part_of, parts_of
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.scorer import Candidate, step_of
 from blackbox_mcts.search.builder import PrefixBuilder
@@ -58,7 +58,7 @@ class SlowChecks:
         reviews = await self.memos[constraint].answers([part for _, part in parts], for_free=for_free)
         pairs = zip(parts, reviews, strict=True)
         faults = (self._fault(prefix, constraint, start, part, review) for (start, part), review in pairs)
-        scores = [review.score or 0.0 if isinstance(review, Violation) else review for review in reviews]
+        scores = list(map(as_a_score, reviews))
         worst = None if None in scores else min((score or 0.0 for score in scores), default=None)
         return worst, next(filter(None, faults), None)
 

@@ -99,7 +99,7 @@ class Transport:
             async with self._billed(tally) as connection:
                 reply = self.read_reply(await self._send(connection, *request()), read)
                 tally.count(reply)
-                self._succeeded(connection)
+                self._succeeded()
             await connection.turnstile.admit(id(tally.meter))
             return reply
 
@@ -121,7 +121,7 @@ class Transport:
                 events = self._whole(response) if is_whole else self._events(response)
                 async with contextlib.aclosing(events), contextlib.aclosing(read(events, is_whole)) as received:
                     async for step in received:
-                        self._succeeded(connection)
+                        self._succeeded()
                         yield step
 
         async def attempt() -> tuple[Step | None, AsyncGenerator[Step, None]]:
@@ -191,7 +191,7 @@ class Transport:
                 raise
             tally.settle(charge, tally.generated_tokens, certain=True)
 
-    def _succeeded(self, connection: _Connection) -> None:
+    def _succeeded(self) -> None:
         self._limiter.succeeded()
         self.has_generated = True
 

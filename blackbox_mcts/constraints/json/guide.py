@@ -60,7 +60,7 @@ class Guide:
     def stray_string(self) -> Violation | None:
         """An open one, where the schema has none."""
         is_open = self._reading.expect is Expect.VALUE and self._rest.startswith('"')
-        if not is_open or self._outline.allows(self._path, lambda schema: has_type(schema, "string")):
+        if not is_open or self._outline.allows_a_string(self._path):
             return None
         return Violation(self._start, reason=f"{place_of(self._path)} is no string")
 

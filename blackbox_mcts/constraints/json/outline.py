@@ -43,6 +43,9 @@ class Outline:
             for each in found
         )
 
+    def allows_a_string(self, path: Sequence[Key]) -> bool:
+        return self.allows(path, lambda schema: has_type(schema, "string"))
+
     def allows(self, path: Sequence[Key], test: Callable[[Schema], bool] = lambda _: True) -> bool:
         """Whether the value at `path` could be one that `test` says each of its subschemas takes."""
         steps = 0

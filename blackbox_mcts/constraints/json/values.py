@@ -37,8 +37,7 @@ def as_a_wrong_value(found: Violation, text: str, reading: Reading, outline: Out
     repair = Replace(
         empty="null" if any(map(_names_null, outline.schemas_at(path))) else None,
         is_mistaken=any(schema.get(QUOTED) is True for schema in outline.schemas_at(path)),
-        is_of_another_type=text[found.start] == '"'
-        and not outline.allows(path, lambda schema: has_type(schema, "string")),
+        is_of_another_type=text[found.start] == '"' and not outline.allows_a_string(path),
     )
     if value is None:
         return replace(found, repair=repair)
