@@ -12,7 +12,8 @@ from contest import Contest
 from sizes import SIZES
 from workshop import Workshop
 
-STAGES = ("table", "studies")
+STUDIES = ("roll-out", "exploration", "alpha", "re-rankers")
+STAGES = ("table", *STUDIES)
 
 
 def tuned_rivals(shop, out):
@@ -46,14 +47,9 @@ def table(shop, out, texts):
     report(rows, out / f"{shop.name}.json")
 
 
-def studies(shop, out):
-    contest = judged_by_oracles(shop, "studies")
-    rows = [
-        {"study": study} | row
-        for study, own in entries.studies(shop).items()
-        for row in contest.run(own, shop.size.study_texts)
-    ]
-    report(rows, out / f"{shop.name}-studies.json")
+def study(shop, out, name):
+    rows = judged_by_oracles(shop, "studies").run(entries.studies(shop)[name], shop.size.study_texts)
+    report(rows, out / f"{shop.name}-{name}.json")
 
 
 def judged_by_oracles(shop, name):
@@ -80,10 +76,11 @@ def main():
     out = flags.out / flags.size
     for name in flags.data_set:
         shop = Workshop(flags.data, name, SIZES[flags.size][name], out / name)
-        if "table" in flags.stage:
-            table(shop, out, flags.texts)
-        if "studies" in flags.stage and shop.size.study_texts:
-            studies(shop, out)
+        for stage in flags.stage:
+            if stage == "table":
+                table(shop, out, flags.texts)
+            elif shop.size.study_texts:
+                study(shop, out, stage)
 
 
 if __name__ == "__main__":
