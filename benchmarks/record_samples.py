@@ -1,6 +1,6 @@
 """Records 16 samples and the greedy reply for word problems of `asdiv_a`, for `votes.py`. A rerun resumes.
 
-python benchmarks/record_samples.py DATA --url URL --out FOLDER [--tuning N]
+python benchmarks/record_samples.py DATA --model NAME --out FOLDER [--jobs N] [--tuning N]
 
 The samples repeat parts of the problems, so the recording stays out of the repository.
 """
@@ -10,7 +10,7 @@ import random
 from dataclasses import replace
 
 from blackbox_mcts import Meter, Query, Sampling
-from rows import Rows, parser_for, provider_for, read_jsonl
+from rows import Rows, for_each, parser_for, provider_for, read_jsonl
 
 REPORTED = 40
 SAMPLES = 16
@@ -36,7 +36,8 @@ async def main():
     flags = parser.parse_args()
     rows, model = Rows(flags.out / "samples.jsonl"), provider_for(flags)
     await model.capabilities(Meter())
-    for row, prompt, _ in problems(flags.data, flags.tuning):
+
+    async def record(row, prompt, _):
         if not rows.where(row=row):
             query = Query(prompt, top_k=1, prompt_tokens=await model.encode_prompt(prompt))
             how = Sampling(SAMPLES, length=MAX_TOKENS, seed=row, temperature=0.7, top_p=0.9)
@@ -45,6 +46,8 @@ async def main():
             )
             own = {"prompt_tokens": query.length, "greedy": written(greedy), "samples": list(map(written, spans))}
             rows.add({"row": row} | own)
+
+    await for_each(problems(flags.data, flags.tuning), record, flags.jobs)
 
 
 if __name__ == "__main__":

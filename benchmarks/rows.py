@@ -16,7 +16,8 @@ RESULTS = Path(__file__).parent / "results"
 def parser_for(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--url", help="a llama-server (default: SmolLM2-135M-Instruct on the local provider)")
+    parser.add_argument("--url", help="a llama-server (default: --model on the local provider)")
+    parser.add_argument("--model", default=SMOLLM2, help="default: %(default)s")
     parser.add_argument("--api", default="auto", help="openai-chat keeps to the server's chat route")
     parser.add_argument("--out", type=Path, default=RESULTS, help="default: benchmarks/results")
     parser.add_argument("--jobs", type=int, default=1, help="prompts at once; times mean something only at 1")
@@ -46,7 +47,7 @@ async def run_missing(rows, model, cases, run, flags):
 
 
 def provider_for(flags):
-    model = RemoteProvider(flags.url, api=flags.api, timeout=900) if flags.url else TransformersProvider(SMOLLM2)
+    model = RemoteProvider(flags.url, api=flags.api, timeout=900) if flags.url else TransformersProvider(flags.model)
     return Recorded(model, flags.recordings) if flags.recordings else model
 
 
