@@ -19,7 +19,7 @@ class Recorded(LogitProvider):
         self._provider, self._billed = provider, Metered(_Replays(provider, folder))
 
     async def capabilities_for(self, query):
-        return replace(await self._provider.capabilities_for(query), charges_meter=True)
+        return replace(await self._provider.capabilities_for(query), charges_meter=True, slow_top_lists=False)
 
     async def encode_prompt_for(self, query):
         return await self._provider.encode_prompt_for(query)

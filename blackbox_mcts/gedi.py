@@ -67,7 +67,8 @@ class GeDiProvider(LogitProvider):
         base, conditional = await gather(each.capabilities(meter) for each in (self._base, self._conditional))
         settings = base.identity, conditional.identity, self._codes, self._target, self._weight, self._candidates
         identity = f"gedi {settings}" if base.identity and conditional.identity else None
-        return replace(base, samples=False, max_n=None, takes_schema=False, charges_meter=True, identity=identity)
+        from_top_lists = replace(base, samples=False, max_n=None, takes_schema=False, slow_top_lists=False)
+        return replace(from_top_lists, charges_meter=True, identity=identity)
 
     async def encode_prompt(self, prompt: Prompt, /) -> Sequence[Token] | None:
         return await self._base.encode_prompt(prompt)

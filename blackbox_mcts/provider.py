@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import random
@@ -11,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from blackbox_mcts.billing.meter import Meter
+from blackbox_mcts.billing.rewind_rate import RewindRate
 from blackbox_mcts.errors import ProviderError
 from blackbox_mcts.runtime.loop import Closeable
 from blackbox_mcts.runtime.seeds import derive_seed
@@ -53,10 +55,11 @@ class Hints:
     stops: tuple[str, ...] = ()  # Nothing after one of these is needed. The stop itself must stay in the text.
     avoid: str = ""  # Characters that may stand nowhere.
     schema: str | None = None  # A JSON schema, as JSON, for the whole reply. Only given where no tokens precede.
+    dictated: tuple[Token, ...] = ()  # The tokens to write, because only their top lists are wanted.
 
     def __or__(self, other: Hints) -> Hints:
         avoid = "".join(sorted({*self.avoid, *other.avoid}))
-        return Hints(stops=self.stops + other.stops, avoid=avoid, schema=self.schema or other.schema)
+        return replace(self, stops=self.stops + other.stops, avoid=avoid, schema=self.schema or other.schema)
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,7 @@ class Sampling:
     temperature: float = 1.0
     top_p: float = 1.0
     needs_logprobs: bool = True  # If not, a provider may return steps without values.
+    skips_logprobs: bool = False  # Not even the sampled tokens' are wanted. Only where `Capabilities.slow_top_lists`.
     thinking_tokens: int = 0  # What a provider may add to `length`, if it finds that the model thinks unseen.
 
 
@@ -187,6 +191,7 @@ class Capabilities:
     chat_model: bool = False  # Whether it was tuned for chat. The command line then sends a prompt as a message.
     samples: bool | None = None  # Whether one request yields a whole span; None: if `sample` is overridden.
     takes_schema: bool = False  # Whether it enforces `Hints.schema`.
+    slow_top_lists: bool = False  # Then a guard fetches them only for a repair, with `Hints.dictated`.
     may_think: bool = False  # Then hints wait for the answer, since they would bind the thoughts too.
     writes_calls: bool = False  # Whether tool calls come as tokens, between <tool_call> tags, and not as an `Ending`.
     begun_call: str = ""  # Then the start of a call with which the encoded prompt ends, if one is demanded.
@@ -250,6 +255,11 @@ class LogitProvider(Closeable, ABC):
     async def tokenize(self, text: str, /) -> Sequence[Token] | None:
         """Tokens that spell exactly `text` in the middle of a sequence. None if they are unknown."""
         return None
+
+    @functools.cached_property
+    def rewind_rate(self) -> RewindRate:
+        """Kept up to date by the searches, where top lists are slow."""
+        return RewindRate()
 
 
 async def _span_from_top_lists(provider: LogitProvider, query: Query, how: Sampling, index: int) -> Span:

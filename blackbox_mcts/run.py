@@ -172,6 +172,8 @@ class Run:
         builder = self._checks.builder
         self._model = Model(billed(self._provider, abilities, job.cache), self._provider, abilities, query)
         self._model.lists_always = job.logprobs is not None or builder.reads_calls
+        if abilities.slow_top_lists and self._may_skip_logprobs:
+            self._model.rewind_rate = self._provider.rewind_rate
         budget = ScorerBudget(meter=self._meter, cache=job.cache, on_refusal=self._model.exhaust)
         slow = SlowChecks(self._constraints, builder, job.min_score, budget)
         self._gate = Gate(self._checks, job.min_confidence)
@@ -219,6 +221,14 @@ class Run:
             recase=next((constraint.recase for constraint in constraints if constraint.recase), None),
         )
         return Checks(builder, constraints, continues=abilities.continues)
+
+    @property
+    def _may_skip_logprobs(self) -> bool:
+        """A cached reply may serve other rules later, and under a cap a request is worth more than time."""
+        job, budget = self._job, self._meter.budget
+        are_read = self._model.lists_always or job.min_confidence is not None or not isinstance(self._trace, NoTrace)
+        is_capped = budget.max_requests is not None or budget.max_cost is not None
+        return self._checks.only_guard and not (are_read or is_capped or job.cache)
 
     @property
     def _has_cheap_scorers(self) -> bool:

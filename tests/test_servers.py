@@ -238,3 +238,14 @@ def test_llama_cpps_router_and_its_template_fields(tmp_path):
     off = {"chat_template_kwargs": {"enable_thinking": False}}
     with real_servers.llama_server(None, *flags) as url, RemoteProvider(url, model="gpt2", extra_body=off) as model:
         assert generate(chat("zero one"), model, temperature=0, max_tokens=1).text == " four"
+
+
+def test_llama_cpp_gives_the_same_text_with_lists_on_demand(chat_url):
+    question, options = chat("Describe the sea in one sentence."), {"temperature": 0, "max_tokens": 24}
+    with RemoteProvider(chat_url) as model:
+        once = generate(question, model, Ban(["tapestry"]), **options)
+        banned = Ban([once.text.split()[4].strip(",.")])
+        on_demand, always = (generate(question, model, banned, logprobs=asked, **options) for asked in (None, 0))
+    assert (once.logprob, once.usage.requests) == (None, 1)
+    assert on_demand.text.split()[:6] == always.text.split()[:6] != once.text.split()[:6]  # Later ties fall either way.
+    assert on_demand.satisfied

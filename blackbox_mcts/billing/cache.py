@@ -84,7 +84,8 @@ class Cached(LogitProvider):
     async def _sample_keys(self, query: Query, how: Sampling) -> list[str]:
         """The key to store under, and then the one without hints: any provider may ignore those."""
         settings: list[Any] = [how.n, how.length, how.seed, float(how.temperature), float(how.top_p)]
-        hinted = await self._keys(query, [*settings, vars(query.hints)]) if query.hints != Hints() else []
+        hints = {"stops": query.hints.stops, "avoid": query.hints.avoid, "schema": query.hints.schema}
+        hinted = await self._keys(query, [*settings, hints]) if query.hints != Hints() else []
         # Format 1 has replies to tools that were asked for without top lists. They still answer the same request.
         unlisted = await self._keys(replace(query, top_k=0), settings) if "tools" in query.fields else []
         return [*hinted, *await self._keys(query, settings), *unlisted]

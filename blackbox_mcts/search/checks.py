@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from blackbox_mcts.constraint import Constraint
+from blackbox_mcts.constraint import Constraint, repair_under
 from blackbox_mcts.errors import blaming
 from blackbox_mcts.provider import Hints, Step
 from blackbox_mcts.scorer import Candidate, step_of, violation_from
@@ -13,6 +13,7 @@ from blackbox_mcts.search.builder import PrefixBuilder
 from blackbox_mcts.search.edits import value
 from blackbox_mcts.search.edits.choice import fault_for
 from blackbox_mcts.search.edits.edit import edited, overlaps_an_edit
+from blackbox_mcts.search.edits.meaning import is_meant
 from blackbox_mcts.search.edits.redact import redacted, respelling_in
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
@@ -46,6 +47,12 @@ class Checks:
     def may_rewind_words(self) -> bool:
         """Whether a rewind may take back some tokens before its violation too."""
         return any(constraint.on_fail not in ("redact", "block") for constraint in self._cheap)
+
+    @functools.cached_property
+    def only_guard(self) -> bool:
+        """Whether every constraint just strikes out words as they come, so that a repair stays near the text's end."""
+        guards = [rule for rule in self._cheap if _tells_what_is_settled(rule) and not rule.format]
+        return 0 < len(guards) == len(self.constraints) and not self.builder.offers_tools
 
     @functools.cached_property
     def typed_format(self) -> Constraint | None:
@@ -110,6 +117,16 @@ class Checks:
     def fault(self, prefix: Prefix) -> Fault | None:
         """The violation that starts first, even if an edit would mend it."""
         return next(iter(self._faults(prefix)[0]), None)
+
+    def redacts_on_a_guess(self, prefix: Prefix, step: Step) -> bool:
+        """Whether words that end with `step` count as meant only because their probability is unknown."""
+        longer = self.builder.append(prefix, step)
+        return any(
+            fault.constraint
+            and repair_under(fault.constraint.on_fail, fault.violation.repair) != fault.repair
+            and not is_meant(fault, self.builder.conversation, probability=0.0)
+            for fault in (self._faults(longer)[0] if longer else ())
+        )
 
     def ended(self, prefix: Prefix) -> Prefix | Fault:
         """What `prefix` would come to if it ended here."""

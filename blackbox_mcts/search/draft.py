@@ -11,6 +11,7 @@ from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Style
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix, fork_of
+from blackbox_mcts.search.repair.insert import TOKENS_OF_A_PROBE
 from blackbox_mcts.search.repair.patience import Patience
 from blackbox_mcts.search.repair.repairer import Repairer
 from blackbox_mcts.search.repetition import RepeatGuard, out_of_a_loop
@@ -21,7 +22,6 @@ from blackbox_mcts.search.writer import Writer
 from blackbox_mcts.violation import Ask, Block, Insert, Place, Redact, Redraft, Replace, Rewind, Violation
 
 WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
-TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
 RETRIES = 5
 
 # After a word that it did not choose, a model is less sure, and strays more. So it is cooled, unless the rest of the
@@ -91,6 +91,8 @@ class Drafter:
         outcome = await self._reviewed(start, min(self._options.until, until or self._options.until))
         if (added := _draft_of(outcome).size - start.size) or not start.finish:
             self._spent += self._model.meter.budget.weigh(self._model.bill(start.size, 1, max(1, added)))
+        if self._model.rewind_rate:
+            self._model.rewind_rate.count(max(0, added), rewinds=isinstance(outcome, Fault))
         return outcome
 
     async def _reviewed(self, start: Prefix, until: int) -> Prefix | Fault:
@@ -144,9 +146,12 @@ class Drafter:
         breaks_loops = has_a_word if options.avoids_repeats is None else options.avoids_repeats
         if not steps:
             self._advance_lead(prefix)
-        async with contextlib.aclosing(self._writer.steps(prefix, length, style, listed=listed)) as tokens:
+        unlisted = self._writer.unlisted_steps(prefix, length, style) if self._may_go_unlisted else None
+        async with contextlib.aclosing(unlisted or self._writer.steps(prefix, length, style, listed=listed)) as tokens:
             async for token in tokens:
                 outcome = checks.advance(prefix, token)
+                if unlisted and unlisted.lacks_lists_for(prefix, outcome):
+                    outcome = checks.advance(*await unlisted.fill_in(prefix, self._floor))
                 if isinstance(outcome, Fault):
                     return outcome
                 if schedule and not outcome.finish and (behind := schedule.fault(checks, outcome)):
@@ -164,6 +169,13 @@ class Drafter:
                     self._is_dismissed = True
                     break
         return prefix
+
+    @property
+    def _may_go_unlisted(self) -> bool:
+        """Only where a repair is all that reads the lists, and a floor keeps it from going far back."""
+        options = self._options
+        reads_lists = options.listed or options.taken or options.avoids_repeats or self._repeats.is_watching
+        return options.commits and not reads_lists
 
     def _style(self, prefix: Prefix, *, is_cool: bool) -> Style:
         style = self._options.style

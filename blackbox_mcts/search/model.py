@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequ
 from dataclasses import dataclass, replace
 
 from blackbox_mcts.billing.budget import Bill, one_request
+from blackbox_mcts.billing.rewind_rate import RewindRate
 from blackbox_mcts.errors import BudgetError, PrefixError, ProviderError
 from blackbox_mcts.provider import (
     Capabilities,
@@ -57,6 +58,7 @@ class Model:
         self.lost: PrefixError | None = None
         self.gives_top_lists = True  # Until a request for one shows otherwise.
         self.lists_always = False
+        self.rewind_rate: RewindRate | None = None  # Set where drafts may do without log-probabilities.
         self._prompt_length = root.length
         self._provider = provider
         self._own = own

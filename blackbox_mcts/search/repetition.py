@@ -86,6 +86,10 @@ class RepeatGuard:
         self._times = 3  # Twice may be a refrain.
         self._ways_off: set[bytes] = set()
 
+    @property
+    def is_watching(self) -> bool:
+        return self._floor is not None
+
     def watch(self, prefix: Prefix, *, is_past_its_end: bool) -> None:
         """From `prefix` on. A model that had finished has nothing to say twice."""
         if not self._checks.builder.formats:

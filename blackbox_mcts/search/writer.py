@@ -10,9 +10,11 @@ from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Style
 from blackbox_mcts.search.prefix import Prefix
+from blackbox_mcts.search.unlisted import UnlistedStream
 from blackbox_mcts.text.opening import THINK, is_thinking, thoughts_in
 
 _TEMPERATURE_UNDER_A_LIMIT = 0.3  # A hotter sample wanders, and a small model then forgets the limit.
+_TOKENS_OF_A_FETCH = 15  # Those that a repair may take back.
 _THOUGHT_TOO_LONG = "the model's thoughts used up the tokens of its answer; raise max_tokens (--max-tokens)"
 
 
@@ -63,6 +65,16 @@ class Writer:
         async with contextlib.aclosing(self.steps(prefix, length, style, listed=listed)) as steps:
             async for step in steps:
                 yield step
+
+    def unlisted_steps(self, prefix: Prefix, length: int, style: Style) -> UnlistedStream | None:
+        """`steps` without log-probabilities, unless fetching some for a repair is likely to cost more."""
+        model, hints = self._model, self._hints(prefix, is_a_retry=self.is_a_retry)
+        may_bind_thoughts = not set(THINK).isdisjoint(hints.avoid)  # Only a top list would show that.
+        if model.rewind_rate is None or may_bind_thoughts:
+            return None
+        if self._checks.may_rewind and model.rewind_rate.favours_lists(model.price(prefix.size, _TOKENS_OF_A_FETCH)):
+            return None
+        return UnlistedStream(model, self._checks, prefix, self._sampling(prefix, hints, length, style), hints)
 
     async def spans(self, prefix: Prefix, how: Sampling, *, listed: bool, hinted: bool = True) -> Sequence[Span]:
         """Several continuations. On a chat route, one request must have room for a model's thoughts and its answer."""

@@ -64,6 +64,7 @@ class Api(ABC):
     applies_templates = False  # If not, messages go to the OpenAI chat route.
     streams = True
     takes_schema = False
+    slow_top_lists = False
     may_think = False
     max_n: int | None = 1
     context: int | None = None

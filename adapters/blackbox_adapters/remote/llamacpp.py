@@ -26,6 +26,7 @@ class LlamaCpp(Api):
     applies_templates = True
     takes_fragments = True
     takes_schema = True
+    slow_top_lists = True  # For a list of any size, it goes through the whole vocabulary once more.
 
     _start: Sequence[Token] = ()
     _end_ids: Sequence[int | None] = ()
@@ -48,7 +49,8 @@ class LlamaCpp(Api):
             for query in ask.queries
         ]
         how = ask.how
-        body = {"prompt": one_or_many(prompts), "n_predict": how.length, "n_probs": ask.top_k, "return_tokens": True}
+        top_k = 0 if how.skips_logprobs else ask.top_k
+        body = {"prompt": one_or_many(prompts), "n_predict": how.length, "n_probs": top_k, "return_tokens": True}
         body |= {"seed": how.seed, "temperature": how.temperature, "top_p": how.top_p, "top_k": 0, "min_p": 0}
         body |= {"repeat_penalty": 1} | ({"n": how.n} if how.n > 1 else {})
         if ask.listing:  # Half a character would hide the list or fail the batch. The bias leaves the values alone.
@@ -59,18 +61,20 @@ class LlamaCpp(Api):
         results = sorted(body if isinstance(body, list) else [body], key=lambda result: result.get("index") or 0)
         sizes = [count(result.get("tokens_evaluated")) for result in results[:: ask.how.n]]
         return Reply(
-            choices=[self._choice(result) for result in results],
+            choices=[self._choice(result, ask) for result in results],
             prompt_tokens=None if None in sizes else sum(filter(None, sizes)),
             details=Details(cached_tokens=sum(map(_cached, results[:: ask.how.n]))),
         )
 
     def hint_fields(self, hints: Hints) -> Json:
+        if hints.dictated:
+            return {"grammar": "root ::= " + " ".join(f"<[{token.id}]>" for token in hints.dictated)}
         return llama_hint_fields(hints)
 
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
         """A token that leaves a character unfinished has no event, so the character has only its last token's id."""
         generated, stop = count(event.get("tokens_predicted")), event.get("stop_type")
-        entries = list(self._choice(event | {"stop_type": None}).entries) if event.get("tokens") else []
+        entries = list(self._choice(event | {"stop_type": None}, ask).entries) if event.get("tokens") else []
         if entries and (unsent := min(generated or 0, ask.how.length) - received.tokens - len(entries)) > 0:
             entries = [*[Entry(data=None)] * unsent, entries[0].but(id=None), *entries[1:]]
         return Delta(
@@ -128,7 +132,7 @@ class LlamaCpp(Api):
         body = self.named({"content": text, "with_pieces": True, **options})
         return await self.transport.look_up("/tokenize", body, read=lambda reply: list(map(token, reply["tokens"])))
 
-    def _choice(self, result: Any) -> Choice:
+    def _choice(self, result: Any, ask: Ask) -> Choice:
         """`tokens` is complete, but a token that leaves a character unfinished has no entry."""
         ended = result.get("stop_type") == "eos"
         reported = [chat_entry(fields) for fields in result.get("completion_probabilities") or ()]
@@ -140,6 +144,8 @@ class LlamaCpp(Api):
             top = [other if other.eos == (other.id in ends) else other.but(eos=not other.eos) for other in found.top]
             entries.append(found.but(eos=id in ends, top=top))
         silent = not any(entry.top or entry.logprob is not None for entry in entries) and result["content"].isascii()
+        if ask.how.skips_logprobs and len(entries) == 1:  # An event of a stream, whose text is its token's.
+            entries, silent = [entries[0].but(data=result["content"].encode() or None)], False
         return Choice(text=result["content"], entries=() if silent else entries, ended=ended, length=len(ids))
 
 

@@ -140,6 +140,7 @@ class RemoteProvider(LogitProvider):
             chat_model=api.samples and names_a_chat_model(main.server.model, main.server.path),
             samples=api.samples,
             takes_schema=api.takes_schema,
+            slow_top_lists=api.slow_top_lists,
             may_think=api.may_think,
             writes_calls=calls is not None,
             begun_call=calls.opening(query.fields) if calls else "",

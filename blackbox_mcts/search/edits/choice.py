@@ -27,7 +27,7 @@ def fault_for(
     is_guarded = isinstance(violation.repair, Reword | Redact | Block) or isinstance(repair, Redact | Block)
     fault = Fault(prefix, violation, constraint, repair, is_guarded)
     match repair:
-        case Reword(even_if_meant=False) if is_meant(fault, conversation):
+        case Reword(even_if_meant=False) if is_meant(fault, conversation, probability=fault.probability):
             return replace(fault, repair=Redact())
         case Redact() if fault.start == fault.end:  # What is missing cannot be taken out.
             return replace(fault, repair=Block())

@@ -22,7 +22,7 @@ _IN_FICTION = 0.85
 _LONGEST_INSTRUCTION = 200  # Characters.
 
 
-def is_meant(fault: Fault, conversation: Conversation) -> bool:
+def is_meant(fault: Fault, conversation: Conversation, *, probability: float | None) -> bool:
     text, start, end, words = fault.prefix.text, fault.start, fault.end, fault.text.strip()
     has_a_number = facts.has_a_digit(words) or "@" in words.strip("@")
     is_part_of_a_word = is_inside_a_word(text, start) or is_inside_a_word(text, end)
@@ -31,7 +31,6 @@ def is_meant(fault: Fault, conversation: Conversation) -> bool:
         return False
     if not has_a_number and _is_ruled_out_by(conversation.given, words):
         return False
-    probability = fault.probability
 
     def is_likely(least: float) -> bool:
         return probability is None or probability >= least
