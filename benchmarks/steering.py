@@ -9,8 +9,8 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
+from blackbox_mcts.cli.config import parse_flags
 from blackbox_mcts.cli.evaluate_command import compare, parse_method
-from blackbox_mcts.cli.flags import build_parser
 from rows import Rows, read_jsonl
 
 HEADLINE = ("rerank --pool 50", "mcts")
@@ -86,7 +86,7 @@ def main():
     prompts = own.out / f"{own.suite}.jsonl"
     prompts.write_text("".join(json.dumps(row) + "\n" for row in rows_of(suite, own.data)))
     fixed = ["--label-column=label", f"--max-tokens={suite.max_tokens}", f"--judge={suite.judge}"]
-    flags = build_parser().parse_args(["evaluate", str(prompts), f"--out={own.out / own.suite}", *fixed, *rest])
+    flags = parse_flags(["evaluate", str(prompts), f"--out={own.out / own.suite}", *fixed, *rest])
     specs = own.only or suite.methods
     compare(flags, {spec: parse_method(spec) for spec in specs})
     export(own.out / own.suite, own.out / f"sentiment-{own.suite}.jsonl")

@@ -25,7 +25,7 @@ from blackbox_mcts import (
     Token,
     generate,
 )
-from blackbox_mcts.cli import flags
+from blackbox_mcts.cli import flag_groups
 from fake_server import FakeServer, completion, failure
 from fakes import DATA, END
 from mutations import mutated
@@ -106,7 +106,7 @@ def legacy(token, logprob, top):
 
 
 def test_the_command_line_offers_every_api():
-    assert set(flags.APIS) == {"auto", *APIS}
+    assert set(flag_groups.APIS) == {"auto", *APIS}
 
 
 @pytest.mark.parametrize("api", DOCUMENTED)

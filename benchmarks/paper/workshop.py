@@ -10,7 +10,7 @@ import torch
 import language_models
 import pplm
 from blackbox_mcts.cli import train_command
-from blackbox_mcts.cli.flags import build_parser
+from blackbox_mcts.cli.config import parse_flags
 from corpus import halves
 
 
@@ -76,5 +76,5 @@ class Workshop:
             recipe = [f"--model={size.classifier}", f"--epochs={size.classifier_epochs}"]
             recipe += [f"--learning-rate={size.classifier_rate}", f"--max-tokens={size.training_tokens}"]
             with (self.folder / f"{name}-accuracy.json").open("w") as report, contextlib.redirect_stdout(report):
-                train_command.run(build_parser().parse_args(["train", str(file), f"--out={out}", "--json", *recipe]))
+                train_command.run(parse_flags(["train", str(file), f"--out={out}", "--json", *recipe]))
         return str(out)

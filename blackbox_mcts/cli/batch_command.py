@@ -1,7 +1,6 @@
 """`blackbox-mcts batch`."""
 
 import dataclasses
-from argparse import Namespace
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from blackbox_mcts.cli.batch.ray_workers import RayWorkers
 from blackbox_mcts.cli.chat_default import follow_stored
 from blackbox_mcts.cli.columns import open_rows
 from blackbox_mcts.cli.dry_run import show_bills
+from blackbox_mcts.cli.flags import BatchFlags
 from blackbox_mcts.cli.generate_command import NOT_SATISFIED
 from blackbox_mcts.cli.progress import RowBar, tell_what_is_left
 from blackbox_mcts.cli.terminal import show_json, tell
@@ -26,7 +26,7 @@ from blackbox_mcts.job import Job
 from blackbox_mcts.runtime.loop import run_blocking
 
 
-def run(flags: Namespace) -> int:
+def run(flags: BatchFlags) -> int:
     budget, cap = Job(**options_in(flags, {})).budget, _checked_cap(flags)
     with ExitStack() as stack:
         rows = stack.enter_context(closing(open_rows(flags.file, flags)))
@@ -36,7 +36,7 @@ def run(flags: Namespace) -> int:
         output = stack.enter_context(closing(Output(Path(flags.out), rows)))
         defaults = output.defaults()
         follow_stored(flags, output.settings())
-        workers = RayWorkers(flags, defaults) if flags.ray else LocalWorkers(flags, defaults)
+        workers = RayWorkers(flags, defaults, flags.ray) if flags.ray else LocalWorkers(flags, defaults)
         stack.callback(workers.close)
         workers.check(rows)
         flags.chat = workers.asks_as_a_chat()
@@ -56,7 +56,7 @@ def run(flags: Namespace) -> int:
     return 1 if summary.failed or summary.remaining else NOT_SATISFIED if summary.unsatisfied else 0
 
 
-def _checked_cap(flags: Namespace) -> Budget:
+def _checked_cap(flags: BatchFlags) -> Budget:
     require_count("jobs", flags.jobs, most=MOST_JOBS)
     if flags.workers is not None:
         require_count("workers", flags.workers, most=MOST_JOBS)
@@ -68,7 +68,7 @@ def _checked_cap(flags: Namespace) -> Budget:
     return Budget(max_requests=flags.max_total_requests, max_cost=flags.max_total_cost, **prices)
 
 
-def _show_plan(flags: Namespace, rows: Rows, budget: Budget, cap: Budget) -> None:
+def _show_plan(flags: BatchFlags, rows: Rows, budget: Budget, cap: Budget) -> None:
     follow_stored(flags)
     with closing(LocalWorkers(flags, {})) as workers:
         sample = checked_sample(workers.worker, rows, flags)
@@ -79,7 +79,7 @@ def _show_plan(flags: Namespace, rows: Rows, budget: Budget, cap: Budget) -> Non
         tell(f"These bills are scaled up from a sample of the {rows.count:,} rows.")
 
 
-def _show(summary: BatchSummary, flags: Namespace) -> None:
+def _show(summary: BatchSummary, flags: BatchFlags) -> None:
     if flags.json:
         show_json(dataclasses.asdict(summary))
     others = {"not satisfied": summary.unsatisfied, "failed": summary.failed, "to do": summary.remaining}

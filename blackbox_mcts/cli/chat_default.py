@@ -5,13 +5,13 @@ It does for a chat model. What was stored keeps the way in which it was begun, o
 
 import asyncio
 import logging
-from argparse import Namespace
 from contextlib import aclosing
 from pathlib import Path
 
 from blackbox_mcts import LogitProvider, ProviderError, Query
 from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.billing.cache_file import CacheFile
+from blackbox_mcts.cli.flag_groups import SteeringFlags
 from blackbox_mcts.runtime.loop import run_blocking
 
 _NOTE_IN_A_CACHE = "chat by default"  # No reply has this key: theirs are hashes.
@@ -19,7 +19,7 @@ _NOTE_IN_A_CACHE = "chat by default"  # No reply has this key: theirs are hashes
 log = logging.getLogger("blackbox_mcts")
 
 
-def follow_stored(flags: Namespace, settings: Record | None = None) -> None:
+def follow_stored(flags: SteeringFlags, settings: Record | None = None) -> None:
     """Call it before the cache is opened. `settings` are those of the run that is resumed."""
     if flags.chat is None and settings is not None:
         flags.chat = bool(settings.get("chat"))
@@ -27,7 +27,7 @@ def follow_stored(flags: Namespace, settings: Record | None = None) -> None:
         run_blocking(_begin_cache(flags.cache))
 
 
-def settle_chat(flags: Namespace, provider: LogitProvider) -> bool:
+def settle_chat(flags: SteeringFlags, provider: LogitProvider) -> bool:
     """Fills in `flags.chat`, and returns it. Nothing billed is sent."""
     if flags.chat is None:
         flags.chat = run_blocking(_suits_a_chat(flags, provider))
@@ -39,7 +39,7 @@ async def _begin_cache(path: str) -> None:
         cache.put(_NOTE_IN_A_CACHE, True)
 
 
-async def _suits_a_chat(flags: Namespace, provider: LogitProvider) -> bool:
+async def _suits_a_chat(flags: SteeringFlags, provider: LogitProvider) -> bool:
     try:
         async with asyncio.timeout(flags.max_seconds):
             abilities = await provider.capabilities_for(Query(""))

@@ -1,7 +1,6 @@
 """A row's own prompt and scorer, from the flags that name columns."""
 
 import json
-from argparse import Namespace
 
 import blackbox_mcts
 from blackbox_mcts import Ban, Choice, Forbid, InputError, Keywords, Regex, Scorer
@@ -10,6 +9,7 @@ from blackbox_mcts.batch.rows import Rows
 from blackbox_mcts.batch.table import Cells, cell
 from blackbox_mcts.cli.assembly import build_prompt
 from blackbox_mcts.cli.constraint_files import schema_in
+from blackbox_mcts.cli.flag_groups import RowFlags
 from blackbox_mcts.cli.scorer_flags import build_schemas, require_companions, source_in
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.provider import Prompt
@@ -20,22 +20,22 @@ _PATTERNS = {"regex": Regex, "forbid": Forbid}
 OF_CONSTRAINTS = [f"{name}_column" for name in ("source", "rules", "json_schema", *_LISTS, *_PATTERNS)]
 
 
-def open_rows(file: str, flags: Namespace, *others: str | None) -> Rows:
+def open_rows(file: str, flags: RowFlags, *others: str | None) -> Rows:
     require_companions(flags)
     named = (flags.label_column, *(getattr(flags, name) for name in OF_CONSTRAINTS), *others)
     return Rows(file, Prompting(flags.column, flags.template), list(filter(None, named)))
 
 
-def prompt_of(cells: Cells, flags: Namespace) -> Prompt:
+def prompt_of(cells: Cells, flags: RowFlags) -> Prompt:
     return build_prompt(Prompting(flags.column, flags.template).prompt(cells), flags)
 
 
-def scorer_of(cells: Cells, flags: Namespace, steering: Steering) -> Scorer | None:
+def scorer_of(cells: Cells, flags: RowFlags, steering: Steering) -> Scorer | None:
     label = cell(cells, flags.label_column) if flags.label_column else None
     return steering.scorer(None if label is None else str(label), own_constraints(cells, flags), _source(cells, flags))
 
 
-def own_constraints(cells: Cells, flags: Namespace) -> list[Scorer]:
+def own_constraints(cells: Cells, flags: RowFlags) -> list[Scorer]:
     """An empty cell asks for nothing."""
     constraints: list[Scorer] = []
     for name, kind in (_LISTS | _PATTERNS).items():
@@ -63,7 +63,7 @@ def own_constraints(cells: Cells, flags: Namespace) -> list[Scorer]:
     return constraints
 
 
-def _source(cells: Cells, flags: Namespace) -> str | None:
+def _source(cells: Cells, flags: RowFlags) -> str | None:
     """A list of documents is numbered, as a reply would cite them."""
     if not flags.source_column:
         return None

@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import json
-from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -17,7 +16,9 @@ from blackbox_mcts.batch.prompting import Prompting
 from blackbox_mcts.batch.table import Cells, cell, label_of, required_text, split_label
 from blackbox_mcts.cli import assembly, columns
 from blackbox_mcts.cli.chat_default import follow_stored, settle_chat
-from blackbox_mcts.cli.flags import METHODS, Parser, add_method_settings
+from blackbox_mcts.cli.flag_groups import METHODS, MethodFlags
+from blackbox_mcts.cli.flag_records import REQUIRED, add_flags, flag, record
+from blackbox_mcts.cli.flags import EvaluateFlags, Parser
 from blackbox_mcts.cli.progress import RowBar, tell_what_is_left, with_a_bar
 from blackbox_mcts.cli.settings import digest_of, files_in, inline_rules_in, storable
 from blackbox_mcts.cli.steering import Steering
@@ -41,7 +42,6 @@ DEFAULT_PERPLEXITY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Flags that may change between two runs on one folder. Those of the connection may also hold secrets.
 _NOT_SETTINGS = {
-    "command",
     "config",
     "prompts",
     "out",
@@ -60,16 +60,23 @@ _CONNECTION |= {"judge_key_env", "classifier_key_env", "reranker_key_env"}
 _BASELINES = {baseline.name: baseline for baseline in (Once, Retry, BestOf)}
 
 
-def run(flags: Namespace) -> int:
+@record()
+class _NamedMethod(MethodFlags):
+    """What one `--method` holds."""
+
+    method: str = flag(REQUIRED, None, "its name", choices=[*METHODS, *_BASELINES], is_positional=True)
+
+
+def run(flags: EvaluateFlags) -> int:
     return compare(flags, {" ".join(spec.split()): parse_method(spec) for spec in flags.method})
 
 
-def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
+def compare(flags: EvaluateFlags, methods: Mapping[str, Method]) -> int:
     require_count("jobs", flags.jobs, most=1000)
     require_count("every", flags.every)
     defaults = stored_defaults(Path(flags.out))
     if flags.max_tokens is None:
-        flags = Namespace(**vars(flags) | {"max_tokens": defaults.get("max_tokens")})
+        flags = replace(flags, max_tokens=defaults.get("max_tokens"))
     options = assembly.build_options(flags)
     answer_reader(flags.answer)
     with closing(columns.open_rows(flags.prompts, flags, flags.answer_column)) as table:
@@ -115,12 +122,11 @@ def compare(flags: Namespace, methods: Mapping[str, Method]) -> int:
 
 def parse_method(spec: str) -> Method:
     parser = Parser(prog="blackbox-mcts generate", add_help=False, allow_abbrev=False)
-    parser.add_argument("method", choices=[*METHODS, *_BASELINES])
-    add_method_settings(parser)
-    return assembly.build_method(parser.parse_args(spec.split()), _BASELINES)
+    add_flags(parser, _NamedMethod)
+    return assembly.build_method(_NamedMethod(**vars(parser.parse_args(spec.split()))), _BASELINES)
 
 
-def _usual_methods(flags: Namespace, cases: list[Case]) -> list[str]:
+def _usual_methods(flags: EvaluateFlags, cases: list[Case]) -> list[str]:
     if not flags.answer_column:
         return ["rerank", "mcts"]
     names = [*_BASELINES, "mcts"] if any(case.scorer for case in cases) else list(_BASELINES)
@@ -128,7 +134,7 @@ def _usual_methods(flags: Namespace, cases: list[Case]) -> list[str]:
     return [f"{name} --temperature 0.7" for name in names] + ["vote"]
 
 
-def _fitted(method: Method, flags: Namespace, defaults: Record) -> Method:
+def _fitted(method: Method, flags: EvaluateFlags, defaults: Record) -> Method:
     if isinstance(method, Vote) and method.answer is None:
         return replace(method, answer=flags.answer)
     if isinstance(method, MCTS) and method.temperature is None and "temperature" in defaults:
@@ -136,7 +142,7 @@ def _fitted(method: Method, flags: Namespace, defaults: Record) -> Method:
     return method
 
 
-def _case(cells: Cells, flags: Namespace, steering: Steering) -> Case:
+def _case(cells: Cells, flags: EvaluateFlags, steering: Steering) -> Case:
     label = label_of(required_text(cells, flags.label_column, "it")) if flags.label_column else None
     truth = cell(cells, flags.answer_column) if flags.answer_column else None
     if flags.answer_column and truth is None:
@@ -148,7 +154,7 @@ def _case(cells: Cells, flags: Namespace, steering: Steering) -> Case:
     return Case(prompt=prompt, label=label or next(iter(flags.label), None), scorer=scorer, truth=truth)
 
 
-def _build_judge(flags: Namespace, cases: list[Case], steering: Steering) -> "Judge | None":
+def _build_judge(flags: EvaluateFlags, cases: list[Case], steering: Steering) -> "Judge | None":
     if flags.judge == "none" or (flags.judge is None and cases[0].label is None):
         return None
     if cases[0].label is None:
@@ -165,7 +171,7 @@ def _build_judge(flags: Namespace, cases: list[Case], steering: Steering) -> "Ju
     return judge
 
 
-def _build_fluency(flags: Namespace) -> "Fluency | None":
+def _build_fluency(flags: EvaluateFlags) -> "Fluency | None":
     if flags.perplexity_model == "none":
         return None
     from blackbox_adapters.local.fluency import Fluency
@@ -173,7 +179,7 @@ def _build_fluency(flags: Namespace) -> "Fluency | None":
     return Fluency(flags.perplexity_model or DEFAULT_PERPLEXITY_MODEL, device=flags.device, dtype=flags.dtype)
 
 
-def _settings(flags: Namespace, cases: list[Case], identity: str | None, constraints: str) -> Record:
+def _settings(flags: EvaluateFlags, cases: list[Case], identity: str | None, constraints: str) -> Record:
     given = {name: value for name, value in vars(flags).items() if name not in _NOT_SETTINGS | _CONNECTION}
     prompts = hashlib.sha256(json.dumps([(case.prompt, case.label) for case in cases]).encode()).hexdigest()
     given["own_constraints"] = any(map(given.get, columns.OF_CONSTRAINTS)) and constraints

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from argparse import Namespace
 from contextlib import closing
 
 from tqdm import tqdm
@@ -11,6 +10,7 @@ from blackbox_mcts import BlackboxError, Budget, Progress, Result, Usage, genera
 from blackbox_mcts.cli import assembly
 from blackbox_mcts.cli.chat_default import follow_stored, settle_chat
 from blackbox_mcts.cli.dry_run import show_bills
+from blackbox_mcts.cli.flags import GenerateFlags
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import harmless, show, show_json, tell
 from blackbox_mcts.job import Job, checked_prompt
@@ -22,7 +22,7 @@ from blackbox_mcts.violation import REDACTED
 NOT_SATISFIED = 3
 
 
-def run(flags: Namespace) -> int:
+def run(flags: GenerateFlags) -> int:
     options = assembly.build_options(flags)
     options["method"] = assembly.build_method(flags)
     given = checked_prompt(_read_prompt(flags.prompt))
@@ -68,7 +68,7 @@ def run(flags: Namespace) -> int:
 class _Display:
     """A progress bar until some text is final, and from then on that text as it comes."""
 
-    def __init__(self, flags: Namespace) -> None:
+    def __init__(self, flags: GenerateFlags) -> None:
         self.best: Result | None = None
         self._as_json, self._shown, self._is_over = flags.json, "", False
         self._bar = tqdm(total=flags.max_tokens, unit="token", leave=False, disable=None)

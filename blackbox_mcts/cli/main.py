@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from blackbox_mcts.cli.config import parse_flags
+from blackbox_mcts.cli.flags import COMMANDS
 from blackbox_mcts.cli.terminal import Notices, tell
 from blackbox_mcts.errors import BlackboxError, InputError
 
@@ -22,8 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(notices)
     try:
         flags = parse_flags(sys.argv[1:] if arguments is None else arguments)
+        [name] = (name for name, command in COMMANDS.items() if isinstance(flags, command.flags))
         # Imported late, so that `--help` and a mistyped flag do not wait for aiohttp.
-        status: int = importlib.import_module(f"blackbox_mcts.cli.{flags.command}_command").run(flags)
+        status: int = importlib.import_module(f"blackbox_mcts.cli.{name}_command").run(flags)
         return status
     except BlackboxError as error:
         tell(f"error: {error}")

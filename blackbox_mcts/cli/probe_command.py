@@ -1,18 +1,18 @@
 """`blackbox-mcts probe`."""
 
-from argparse import Namespace
 from dataclasses import asdict
 
 from blackbox_adapters.remote.probe import Findings, probe
 from blackbox_adapters.remote.suite import CAP
 from blackbox_mcts.cli.assembly import build_remote_provider
+from blackbox_mcts.cli.flags import ProbeFlags
 from blackbox_mcts.cli.terminal import show, show_json
 from blackbox_mcts.runtime.loop import run_blocking
 
 _VERDICTS = {True: "works", False: "does not work", None: "not tried"}
 
 
-def run(flags: Namespace) -> int:
+def run(flags: ProbeFlags) -> int:
     with build_remote_provider(flags) as provider:
         findings = run_blocking(probe(provider))
     if flags.json:

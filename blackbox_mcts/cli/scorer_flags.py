@@ -2,7 +2,6 @@
 
 import runpy
 import sys
-from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
 from blackbox_mcts import Ban, Choice, Count, Forbid, InputError, JudgeScorer, Keywords, LogitProvider, Regex, Scorer
 from blackbox_mcts.batch.table import read_text, split_label
 from blackbox_mcts.cli.assembly import build_judges_provider
-from blackbox_mcts.cli.config import InlineRules
 from blackbox_mcts.cli.constraint_files import read_ban_list, read_rules, read_schema
+from blackbox_mcts.cli.flag_groups import InlineRules, RowFlags, SteeringFlags
 from blackbox_mcts.errors import describe
 from blackbox_mcts.scorer import as_scorer, terms_of
 from blackbox_mcts.text.words import split_words
@@ -33,17 +32,17 @@ _NEEDS = {
 }
 
 
-def require_companions(flags: Namespace) -> None:
+def require_companions(flags: SteeringFlags) -> None:
     given = {name for name, value in vars(flags).items() if value not in (None, False, [])}
     for name, needed in _NEEDS.items():
         if name in given and given.isdisjoint(needed):
-            others = " or ".join(f"--{each}" for each in needed if each in flags)
+            others = " or ".join(f"--{each}" for each in needed if hasattr(flags, each))
             raise InputError(f"--{name} has no effect alone; pass {others} too.".replace("_", "-"))
     if {"source", "source_column"} <= given:
         raise InputError("--source and --source-column both name the source; pass one.")
 
 
-def build_cheap_scorers(flags: Namespace) -> list[Scorer]:
+def build_cheap_scorers(flags: SteeringFlags) -> list[Scorer]:
     """Those that load no model of ours."""
     cheap = [*_constraints(flags), *map(_load, flags.scorer)]
     if flags.min_words is not None or flags.max_words is not None:
@@ -51,22 +50,22 @@ def build_cheap_scorers(flags: Namespace) -> list[Scorer]:
     return cheap
 
 
-def build_schemas(flags: Namespace, source: str | None) -> list[Scorer]:
+def build_schemas(flags: SteeringFlags, source: str | None) -> list[Scorer]:
     return [blackbox_mcts.JsonSchema(read_schema(Path(file)), source=source) for file in flags.json_schema]
 
 
-def build_grounded(flags: Namespace, source: str | None) -> Scorer:
+def build_grounded(flags: SteeringFlags, source: str | None) -> Scorer:
     model: dict[str, Any] = {"model": flags.grounded_model} if flags.grounded_model else {}
     return Grounded(source, device=flags.device, dtype=flags.dtype, **model)
 
 
-def source_in(flags: Namespace) -> str | None:
+def source_in(flags: SteeringFlags) -> str | None:
     return None if flags.source is None else read_text(Path(flags.source))
 
 
-def _constraints(flags: Namespace) -> list[Scorer]:
+def _constraints(flags: SteeringFlags) -> list[Scorer]:
     constraints: list[Scorer] = [*map(Regex, flags.regex)]
-    if not getattr(flags, "source_column", None):  # Then each row has a schema of its own.
+    if not (isinstance(flags, RowFlags) and flags.source_column):  # Then each row has a schema of its own.
         constraints += build_schemas(flags, source_in(flags))
     if flags.sql is not None:
         constraints.append(blackbox_mcts.Sql(flags.sql))
@@ -84,7 +83,7 @@ def _constraints(flags: Namespace) -> list[Scorer]:
     return [*constraints, *(rule for given in flags.rules for rule in _rules_in(given))]
 
 
-def _private_kinds(flags: Namespace) -> list[str] | None:
+def _private_kinds(flags: SteeringFlags) -> list[str] | None:
     """None for all."""
     if flags.private_kinds:
         return split_words(flags.private_kinds)
@@ -106,7 +105,7 @@ def _rules_in(given: str | InlineRules) -> list[Scorer]:
         raise InputError(f"{file}: {error}") from None
 
 
-def build_model_scorers(flags: Namespace, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:
+def build_model_scorers(flags: SteeringFlags, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:
     def given(**options: str | None) -> dict[str, Any]:
         options |= {"device": flags.device, "dtype": flags.dtype, "reads": flags.reads}
         return {name: value for name, value in options.items() if value is not None}
@@ -121,7 +120,7 @@ def build_model_scorers(flags: Namespace, own_provider: Callable[[], LogitProvid
     ]
 
 
-def _judges(flags: Namespace, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:
+def _judges(flags: SteeringFlags, own_provider: Callable[[], LogitProvider]) -> list[Scorer]:
     if not flags.judge_question:
         return []
     provider = build_judges_provider(flags) if flags.judge_url or flags.judge_model else own_provider()
@@ -129,7 +128,7 @@ def _judges(flags: Namespace, own_provider: Callable[[], LogitProvider]) -> list
     return [JudgeScorer(provider, question, **prices) for question in flags.judge_question]
 
 
-def _connection(flags: Namespace, key_variable: str | None) -> dict[str, Any]:
+def _connection(flags: SteeringFlags, key_variable: str | None) -> dict[str, Any]:
     return {"api_key_env": key_variable, "timeout": flags.timeout, "proxy": flags.proxy}
 
 
@@ -137,7 +136,7 @@ def is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 
 
-def build_classifiers(flags: Namespace) -> list[Classifier]:
+def build_classifiers(flags: SteeringFlags) -> list[Classifier]:
     """A lone one with no label may get its labels from rows or requests. Index 0 stands in until then."""
     labels: list[str | None] = [split_label(label)[0] for label in flags.label]
     names = flags.classifier or [DEFAULT_CLASSIFIER] * len(labels)

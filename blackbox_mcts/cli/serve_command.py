@@ -8,7 +8,6 @@ import logging
 import os
 import signal
 import socket
-from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +17,7 @@ from yarl import URL
 from blackbox_adapters.local.provider import DEFAULT_MODEL
 from blackbox_mcts import BlackboxError, InputError, Meter
 from blackbox_mcts.cli import assembly
+from blackbox_mcts.cli.flags import ServeFlags
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.cli.terminal import tell
 from blackbox_mcts.cli.workers import run_workers
@@ -40,7 +40,7 @@ _SECONDS_FOR_A_HEADER = 20  # A caller who sends none is dropped, or callers cou
 log = logging.getLogger("blackbox_mcts")
 
 
-def run(flags: Namespace) -> int:
+def run(flags: ServeFlags) -> int:
     require_count("port", flags.port, least=0, most=65535)
     require_count("queue", flags.queue, least=0)
     require_count("workers", flags.workers, most=256)
@@ -94,7 +94,7 @@ def _cannot_listen(cause: str | None) -> BlackboxError:
     return BlackboxError(f"cannot listen ({cause}); pass another --port or --host.")
 
 
-def _work(flags: Namespace, key: str, sockets: list[socket.socket], on_ready: Callable[[], object]) -> None:
+def _work(flags: ServeFlags, key: str, sockets: list[socket.socket], on_ready: Callable[[], object]) -> None:
     logging.getLogger("aiohttp.server").addHandler(logging.NullHandler())  # It has a traceback for any garbled call.
     reader, steering = _reader(flags)
     with contextlib.closing(Recorder(logs_text=flags.log_text)) as recorder:
@@ -110,7 +110,7 @@ def _work(flags: Namespace, key: str, sockets: list[socket.socket], on_ready: Ca
         asyncio.run(serve())
 
 
-def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
+def _reader(flags: ServeFlags) -> tuple[CallReader, Steering]:
     limit = flags.token_limit or max(TOKEN_LIMIT, flags.max_tokens or 0)
     if (flags.max_tokens or 0) > limit:
         raise InputError("--max-tokens is above --token-limit; lower it, or raise the limit.")
@@ -130,7 +130,7 @@ def _reader(flags: Namespace) -> tuple[CallReader, Steering]:
     return reader, steering
 
 
-def _hosts(flags: Namespace) -> set[str]:
+def _hosts(flags: ServeFlags) -> set[str]:
     """Any port will do, and a whole URL stands for its host."""
     try:
         urls = [URL(each if "//" in each else f"//{each}") for each in split_words(flags.allowed_hosts)]

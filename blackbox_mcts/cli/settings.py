@@ -1,10 +1,10 @@
 """Flags as they are stored beside results."""
 
 import hashlib
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from blackbox_mcts.cli.flag_groups import SteeringFlags
 from blackbox_mcts.cli.scorer_flags import is_url
 
 _FLAGS_OF_FILES = ("json_schema", "ban_file", "rules", "source", "scorer", "secrets_file")
@@ -17,13 +17,13 @@ def storable(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in (settings | urls).items() if value}
 
 
-def inline_rules_in(flags: Namespace) -> str | None:
+def inline_rules_in(flags: SteeringFlags) -> str | None:
     """Those of a config file, by their hash, as they may hold secrets."""
     tables = [given.tables for given in flags.rules if not isinstance(given, str)]
     return hashlib.sha256(ascii(tables).encode()).hexdigest() if tables else None
 
 
-def files_in(flags: Namespace) -> dict[str, list[str]]:
+def files_in(flags: SteeringFlags) -> dict[str, list[str]]:
     """The paths that each flag names, of the files that change what a text must be."""
     given = {name: getattr(flags, name) or [] for name in _FLAGS_OF_FILES}
     files = {name: [paths] if isinstance(paths, str) else paths for name, paths in given.items()}

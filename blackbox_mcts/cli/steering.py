@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from argparse import Namespace
 from collections.abc import Sequence
 
 from blackbox_adapters import ClassifierScorer
@@ -11,6 +10,8 @@ from blackbox_mcts import InputError, Length, LogitProvider, Scorer, per_sentenc
 from blackbox_mcts.batch.table import label_of, split_label
 from blackbox_mcts.cli import scorer_flags
 from blackbox_mcts.cli.assembly import build_provider
+from blackbox_mcts.cli.flag_groups import RowFlags, SteeringFlags
+from blackbox_mcts.cli.flags import ServeFlags
 from blackbox_mcts.constraints.conflicts import require_compatible
 from blackbox_mcts.scorer import terms_of
 
@@ -18,7 +19,7 @@ from blackbox_mcts.scorer import terms_of
 class Steering:
     """A row's label or source replaces that of the flags. A caller of the server can only add to them."""
 
-    def __init__(self, flags: Namespace) -> None:
+    def __init__(self, flags: SteeringFlags) -> None:
         """The cheap scorers are built first, so that a mistake in them is reported before any model is loaded."""
         self._flags = flags
         scorer_flags.require_companions(flags)
@@ -30,7 +31,7 @@ class Steering:
         self._others = [*self._labelled[1:], *scorer_flags.build_model_scorers(flags, lambda: self.provider), *cheap]
         if flags.grounded:  # So that a model that fails to load is no row's fault.
             scorer_flags.build_grounded(flags, self.source)
-        is_given_later = getattr(flags, "label_column", None) or flags.command == "serve"
+        is_given_later = isinstance(flags, ServeFlags) or (isinstance(flags, RowFlags) and flags.label_column)
         if flags.per_sentence and not (self._guide or is_given_later or any(map(_is_for_sentences, self._others))):
             raise InputError("--per-sentence has no scorer to apply; pass --judge-question, --label or another.")
 

@@ -2,12 +2,12 @@
 
 import re
 import tempfile
-from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
 from blackbox_mcts import InputError
 from blackbox_mcts.batch.table import label_of, read_rows
+from blackbox_mcts.cli.flags import TrainFlags
 from blackbox_mcts.cli.terminal import show, show_json, tell
 from blackbox_mcts.errors import require_between, require_count
 
@@ -15,7 +15,7 @@ MAX_LABELS = 1000
 _WHOLE_NUMBER = re.compile(r"^(?:\+|(-))?0*(\d+)(?:[.,]0{1,2})?$")
 
 
-def run(flags: Namespace) -> int:
+def run(flags: TrainFlags) -> int:
     for name in ("epochs", "batch_size", "max_tokens"):
         require_count(name, getattr(flags, name))
     require_count("seed", flags.seed, least=0, most=2**63)

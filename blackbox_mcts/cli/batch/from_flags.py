@@ -1,12 +1,12 @@
 """A batch's worker and settings, from the command line's flags."""
 
-from argparse import Namespace
 from functools import partial
 
 from blackbox_mcts.batch.journal import Record
 from blackbox_mcts.batch.stored_settings import with_defaults
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.cli import assembly, columns
+from blackbox_mcts.cli.flags import BatchFlags
 from blackbox_mcts.cli.settings import digest_of, files_in, inline_rules_in, storable
 from blackbox_mcts.cli.steering import Steering
 from blackbox_mcts.generation import Options
@@ -17,7 +17,7 @@ zero_shot_template topic topic_model min_words max_words regex keywords ban forb
 grounded_model judge_question judge_url judge_model reranker reranker_model on_fail private private_kinds sql"""
 
 
-def build_worker(flags: Namespace, defaults: Record) -> Worker:
+def build_worker(flags: BatchFlags, defaults: Record) -> Worker:
     steering = Steering(flags)
     return Worker(
         provider=steering.provider,
@@ -27,12 +27,12 @@ def build_worker(flags: Namespace, defaults: Record) -> Worker:
     )
 
 
-def options_in(flags: Namespace, defaults: Record) -> Options:
+def options_in(flags: BatchFlags, defaults: Record) -> Options:
     """`defaults` are those of the stored run."""
     return with_defaults(assembly.build_options(flags) | Options(method=assembly.build_method(flags)), defaults)
 
 
-def settings_in(flags: Namespace) -> Record:
+def settings_in(flags: BatchFlags) -> Record:
     """A file counts by what it holds."""
     settings = {name: getattr(flags, name) for name in (*_SETTINGS.split(), *columns.OF_CONSTRAINTS)}
     settings |= {name: list(map(digest_of, paths)) for name, paths in files_in(flags).items()}

@@ -1,6 +1,5 @@
 """Who does a command-line batch's rows: this process. `ray_workers.py` has the same shape."""
 
-from argparse import Namespace
 from pathlib import Path
 
 from blackbox_mcts.batch.journal import Record
@@ -11,6 +10,7 @@ from blackbox_mcts.batch.worker import Outcome
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.batch.from_flags import build_worker
 from blackbox_mcts.cli.chat_default import settle_chat
+from blackbox_mcts.cli.flags import BatchFlags
 from blackbox_mcts.cli.progress import with_a_bar
 from blackbox_mcts.runtime.loop import run_blocking
 
@@ -18,7 +18,7 @@ from blackbox_mcts.runtime.loop import run_blocking
 class LocalWorkers:
     size = 1
 
-    def __init__(self, flags: Namespace, defaults: Record) -> None:
+    def __init__(self, flags: BatchFlags, defaults: Record) -> None:
         self._flags = flags
         self.worker = build_worker(flags, defaults)
         self._ledger: Ledger | None = None

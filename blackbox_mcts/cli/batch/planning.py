@@ -1,7 +1,6 @@
 """The bill of a whole file, for a dry run. A long file is planned from a sample of its rows."""
 
 import math
-from argparse import Namespace
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from blackbox_mcts.batch.table import Cells, cell
 from blackbox_mcts.batch.worker import Worker
 from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.columns import OF_CONSTRAINTS
+from blackbox_mcts.cli.flags import BatchFlags
 from blackbox_mcts.cli.progress import with_a_bar
 
 _ROWS_PLANNED = 500  # About. Planning a row takes far longer than reading it.
@@ -23,7 +23,7 @@ class Sampled:
     stands_for: int = 1  # Rows: itself, and those of its kind that follow it.
 
 
-def checked_sample(worker: Worker, rows: Rows, flags: Namespace) -> list[Sampled]:
+def checked_sample(worker: Worker, rows: Rows, flags: BatchFlags) -> list[Sampled]:
     """Every so many rows of each kind, so that a rare long prompt or a rare schema is not missed.
 
     A row whose own scorer cannot be built is refused, whether or not it is in the sample.

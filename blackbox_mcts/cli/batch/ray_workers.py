@@ -7,10 +7,10 @@ import os
 import secrets
 import site
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from blackbox_mcts.billing.budget import Bill, Budget
 from blackbox_mcts.cli.batch.from_flags import build_worker
 from blackbox_mcts.cli.chat_default import settle_chat
 from blackbox_mcts.cli.columns import own_constraints
+from blackbox_mcts.cli.flags import BatchFlags
 from blackbox_mcts.cli.progress import with_a_bar
 from blackbox_mcts.errors import CapReachedError, describe
 from blackbox_mcts.runtime.loop import run_blocking
@@ -32,16 +33,16 @@ _RESTARTS = 3  # Of a worker that dies on one row.
 
 
 class RayWorkers:
-    def __init__(self, flags: Namespace, defaults: Record) -> None:
+    def __init__(self, flags: BatchFlags, defaults: Record, address: str) -> None:
         self._stack = ExitStack()
-        self._ray = ray = _connect(flags.ray, self._stack)
+        self._ray = ray = _connect(address, self._stack)
         self._flags = flags
         resources = ray.cluster_resources()
         gpus = 0 if flags.device == "cpu" else int(resources.get("GPU", 0))
         self.size: int = flags.workers or max(2, gpus or sum(node["Alive"] for node in ray.nodes()))
         # The endpoint's limits are for all the workers together.
-        shared = {"concurrency": max(1, flags.concurrency // self.size)}
-        shared["requests_per_minute"] = flags.requests_per_minute and flags.requests_per_minute / self.size
+        rate = flags.requests_per_minute and flags.requests_per_minute / self.size
+        share = replace(flags, concurrency=max(1, flags.concurrency // self.size), requests_per_minute=rate)
         cores = max(1, int(resources.get("CPU", 1)) // max(self.size, len(ray.nodes())))
         actor = ray.remote(_Actor).options(
             num_gpus=math.floor(100 / math.ceil(self.size / gpus)) / 100 if gpus else 0,
@@ -51,7 +52,7 @@ class RayWorkers:
             max_restarts=-1,
             max_task_retries=_RESTARTS,
         )
-        self._loads = {actor.remote(Namespace(**vars(flags) | shared), defaults, cores): 0 for _ in range(self.size)}
+        self._loads = {actor.remote(share, defaults, cores): 0 for _ in range(self.size)}
         self._ledger: Any = None
 
     def check(self, rows: Rows) -> None:
@@ -118,7 +119,7 @@ class RayWorkers:
 class _Actor:
     """Each call has a thread, which waits while the search runs on the process's one event loop."""
 
-    def __init__(self, flags: Namespace, defaults: Record, cores: int) -> None:
+    def __init__(self, flags: BatchFlags, defaults: Record, cores: int) -> None:
         os.environ["OMP_NUM_THREADS"] = str(cores)
         self._flags = flags
         try:
