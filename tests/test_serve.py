@@ -110,6 +110,22 @@ async def test_a_wrong_field_is_a_400_and_costs_nothing(url, model, fields):
     assert (status, body["error"]["type"], model.requests) == (400, "invalid_request_error", before)
 
 
+@pytest.mark.parametrize(
+    ("fields", "place"),
+    [
+        ({"stop": ["a", 1]}, "stop[1] is not valid (Expected `str`, got `int`)"),
+        ({"response_format": {"type": "json_schema"}}, "response_format is not valid (Object missing required field"),
+        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages[0].content[0] is not valid"),
+        ({"chat_template_kwargs": {"x": True}}, "chat_template_kwargs is not valid (Invalid enum value 'x')"),
+        ({"rules": json.loads("[" * 300 + "]" * 300)}, "rules is nested too deeply"),
+    ],
+    ids=lambda value: next(iter(value)),
+)
+async def test_a_wrong_shape_is_named_with_its_place(url, fields, place):
+    status, body = await post(url, json.dumps({"prompt": "red"} | fields))
+    assert (status, [body["error"]["param"]], body["error"]["message"][: len(place)]) == (400, list(fields), place)
+
+
 async def test_malformed_and_oversized_bodies_harm_no_other_caller(url, complete):
     bodies = [b"{", b"[]", b"\xff", b"[" * 10**5, b'{"prompt": "\\ud800"}', b" " * (20 * 2**20 + 1)]
     good, *bad = await asyncio.gather(complete(), *(post(url, body) for body in bodies))

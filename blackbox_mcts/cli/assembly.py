@@ -107,9 +107,15 @@ def build_judges_provider(flags: SteeringFlags) -> LogitProvider:
     """Another server gets neither the model's key nor its headers."""
     if flags.judge_url is None:
         return build_provider(dataclasses.replace(flags, model=flags.judge_model))
-    key = {"api_key_env": flags.judge_key_env} if flags.judge_key_env else {"api_key": ""}
-    shared = {name: getattr(flags, name) for name in ("timeout", "proxy", "concurrency")}
-    return RemoteProvider(flags.judge_url, model=flags.judge_model, **key, **shared)
+    key: dict[str, Any] = {"api_key_env": flags.judge_key_env} if flags.judge_key_env else {"api_key": ""}
+    return RemoteProvider(
+        flags.judge_url,
+        model=flags.judge_model,
+        timeout=flags.timeout,
+        proxy=flags.proxy,
+        concurrency=flags.concurrency,
+        **key,
+    )
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -64,8 +64,13 @@ def _checked_cap(flags: BatchFlags) -> Budget:
             raise InputError("--workers counts Ray's actors; pass --ray too, or use --jobs.")
     if flags.max_cost is not None and flags.max_total_cost is None:
         tell("--max-cost caps each row. To cap the whole run, pass --max-total-cost.")
-    prices = {"price_in": flags.price_in, "price_out": flags.price_out, "price_cached": flags.price_cached}
-    return Budget(max_requests=flags.max_total_requests, max_cost=flags.max_total_cost, **prices)
+    return Budget(
+        max_requests=flags.max_total_requests,
+        max_cost=flags.max_total_cost,
+        price_in=flags.price_in,
+        price_out=flags.price_out,
+        price_cached=flags.price_cached,
+    )
 
 
 def _show_plan(flags: BatchFlags, rows: Rows, budget: Budget, cap: Budget) -> None:

@@ -71,7 +71,7 @@ def add_flags(parser: argparse.ArgumentParser, kind: type, *, already_given: Col
     headings = dict.fromkeys(each.heading for each in flags if each.heading)
     groups = {heading: parser.add_argument_group(*heading) for heading in headings}
     for each in flags:
-        options = {"default": argparse.SUPPRESS, "help": each.help} | _how_to_read(each)
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": each.help} | _how_to_read(each)
         is_required = each.default is REQUIRED and not each.repeats and each.name not in already_given
         add = groups.get(each.heading, parser).add_argument
         if each.is_positional:

@@ -124,7 +124,7 @@ def _judges(flags: SteeringFlags, own_provider: Callable[[], LogitProvider]) -> 
     if not flags.judge_question:
         return []
     provider = build_judges_provider(flags) if flags.judge_url or flags.judge_model else own_provider()
-    prices = {"price_in": flags.judge_price_in, "price_out": flags.judge_price_out}
+    prices: dict[str, Any] = {"price_in": flags.judge_price_in, "price_out": flags.judge_price_out}
     return [JudgeScorer(provider, question, **prices) for question in flags.judge_question]
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from blackbox_mcts import (
     MCTS,
     PPLMCTS,
@@ -32,13 +34,13 @@ from blackbox_mcts.job import TOKENS_OF_A_REPLY, Job, checked_prompt
 from blackbox_mcts.method import Method
 from blackbox_mcts.provider import Prompt
 from blackbox_mcts.scorer import terms_of
-from blackbox_mcts.serving.fields import PASSED_ON, FieldError, Json, require_known
+from blackbox_mcts.serving.body import Body, Message, PassedOn, Rules, read_body
+from blackbox_mcts.serving.fields import FieldError, Json
 from blackbox_mcts.text.messages import text_of
 from blackbox_mcts.text.words import split_words
 
 _LONGEST_SCHEMA = 20_000  # Characters.
 _METHODS = {method.name: method for method in (MCTS(), PPLMCTS(), Rerank(), Sample(), Vote())}
-_RULE_FIELDS = ("regex", "forbid", "keywords", "ban", "choices", "private", "on_fail", "rules", "response_format")
 _KEPT_RULES = 128  # Sets of them, for the callers who send the same each time.
 _LONGEST_KEPT = 100_000  # Characters.
 _NARROWEST_TOP_P = 0.01
@@ -55,9 +57,9 @@ class Call:
     streams_usage: bool
 
 
-def has_rules(body: Json) -> bool:
+def has_rules(fields: Json) -> bool:
     """Whether it has anything that could be slow to build or to check."""
-    return not body.keys().isdisjoint((*_RULE_FIELDS, "answer", "source", "label", "method", "tools"))
+    return not fields.keys().isdisjoint((*Rules.__struct_fields__, "answer", "label", "method", "tools"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,31 +72,28 @@ class CallReader:
     servers_scorers: Callable[[str | None], Sequence[Scorer]]  # From a source.
     callers_scorers: Callable[[str | None, str | None], Sequence[Scorer]]  # From a label and a source.
 
-    def read(self, body: Json, *, chat: bool) -> Call:
-        require_known(body, "messages" if chat else "prompt")
-        if "max_completion_tokens" in body:
-            body["max_tokens"] = body["max_completion_tokens"]
-        for name, limit in (("max_tokens", self.token_limit), ("n", self.n_limit)):
-            if body.get(name, 0) > limit:
+    def read(self, fields: Json, *, chat: bool) -> Call:
+        body, wanted, passed_on = read_body(fields, "messages" if chat else "prompt")
+        if body.max_completion_tokens is not None:
+            body.max_tokens = body.max_completion_tokens
+        for name, value, limit in (("max_tokens", body.max_tokens, self.token_limit), ("n", body.n, self.n_limit)):
+            if (value or 0) > limit:
                 raise FieldError(name, f"{name} is above this server's limit; pass {limit} or less.")
         prompts = [checked_prompt(self._under_our_system(prompt)) for prompt in _prompts(body)]
-        if len(prompts) > 1 and body.get("stream"):
+        if len(prompts) > 1 and body.stream:
             raise FieldError("prompt", "a stream has one prompt; send a request for each.")
-        source = body.get("source")
-        written = json.dumps(
-            {name: body[name] for name in (*_RULE_FIELDS, "source") if name in body}, ensure_ascii=False
-        )
-        rules = _kept_rules(written) if len(written) <= _LONGEST_KEPT else _rules(written)
-        ours = self.servers_scorers(source)
+        written = json.dumps(msgspec.to_builtins(wanted), ensure_ascii=False)
+        rules = _kept_rules(written) if len(written) <= _LONGEST_KEPT else _rules(wanted)
+        ours = self.servers_scorers(wanted.source)
         _require_harmless(rules, ours)
         return Call(
             prompts=list(prompts),
             servers_scorers=ours,
-            callers_scorers=[*self.callers_scorers(body.get("label"), source), *rules],
+            callers_scorers=[*self.callers_scorers(body.label, wanted.source), *rules],
             rules_as_written=written,
-            job=Job(**self.defaults | self._options(body, chat=chat)),
-            streams=body.get("stream", False),
-            streams_usage=bool(body.get("stream_options", {}).get("include_usage")),
+            job=Job(**self.defaults | self._options(body, chat=chat) | Options(request_fields=_in_effect(passed_on))),
+            streams=body.stream,
+            streams_usage=bool(body.stream_options.get("include_usage")),
         )
 
     def _under_our_system(self, prompt: Prompt) -> Prompt:
@@ -107,89 +106,90 @@ class CallReader:
         theirs = [text_of(messages.pop(0))] if messages[0]["role"] == "system" else []
         return [{"role": "system", "content": "\n\n".join((self.system, *theirs))}, *messages]
 
-    def _options(self, body: Json, *, chat: bool) -> Options:
-        options: Any = {name: body[name] for name in ("max_tokens", "n", "temperature", "top_p") if name in body}
-        if 0 <= options.get("top_p", 1) < _NARROWEST_TOP_P:
+    def _options(self, body: Body, *, chat: bool) -> Options:
+        given = {"max_tokens": body.max_tokens, "n": body.n, "temperature": body.temperature, "top_p": body.top_p}
+        options: Any = {name: value for name, value in given.items() if value is not None}
+        if body.top_p is not None and 0 <= body.top_p < _NARROWEST_TOP_P:
             options["top_p"] = _NARROWEST_TOP_P
-        if "seed" in body:
-            options["seed"] = body["seed"] % 2**64
-        if body.get("grounded_arguments"):  # A caller cannot turn the server's off.
+        if body.seed is not None:
+            options["seed"] = body.seed % 2**64
+        if body.grounded_arguments:  # A caller cannot turn the server's off.
             options["grounded_arguments"] = True
-        if "min_confidence" in body:
-            options["min_confidence"] = max(body["min_confidence"], self.defaults["min_confidence"] or 0)
-        if chat and not (self.defaults["max_tokens"] or "max_tokens" in body) and self.token_limit < TOKENS_OF_A_REPLY:
-            options["max_tokens"] = self.token_limit
-        stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
-        fields: Options = options | {"request_fields": _passed_on(body), "logprobs": _logprobs(body)}
-        return fields | Options(stop=[*self.defaults["stop"], *filter(None, stops)], method=self._method(body))
+        if body.min_confidence is not None:
+            options["min_confidence"] = max(body.min_confidence, self.defaults["min_confidence"] or 0)
+        if chat and not self.defaults["max_tokens"] and self.token_limit < TOKENS_OF_A_REPLY:
+            options.setdefault("max_tokens", self.token_limit)
+        stops = [*self.defaults["stop"], *filter(None, [body.stop] if isinstance(body.stop, str) else body.stop)]
+        checked: Options = options
+        return checked | Options(stop=stops, method=self._method(body), logprobs=_logprobs(body))
 
-    def _method(self, body: Json) -> Method:
+    def _method(self, body: Body) -> Method:
         method: Any = self.defaults["method"]
-        if (name := body.get("method", method.name)) != method.name:
+        if (name := body.method) is not None and name != method.name:
             if name not in _METHODS:
                 raise FieldError("method", f"there is no method {name!r:.50}; pass one of {', '.join(_METHODS)}.")
             method = _METHODS[name]
-        settings = {setting: body[setting] for setting in ("effort", "answer") if setting in body}
+        given = {"effort": body.effort, "answer": body.answer}
+        settings = {setting: value for setting, value in given.items() if value is not None}
         for setting in (each for each in settings if not hasattr(method, each)):
             raise FieldError(setting, f"the method {method.name} has no {setting}; leave it out.")
         tuned: Method = dataclasses.replace(method, **settings)
         return tuned
 
 
-def _prompts(body: Json) -> list[Prompt]:
-    if "prompt" in body:
-        return [body["prompt"]] if isinstance(body["prompt"], str) else body["prompt"]
-    return [[_message(each) for each in body["messages"]]]
+def _prompts(body: Body) -> Sequence[Prompt]:
+    if body.prompt is not None:
+        return [body.prompt] if isinstance(body.prompt, str) else body.prompt
+    return [list(map(_message, body.messages or ()))]
 
 
-def _message(given: Json) -> Json:
-    """Clients send our own fields back with the history, and strict hosts refuse those."""
-    kept = {name: given[name] for name in ("name", "tool_calls", "tool_call_id") if given.get(name)}
-    content = given.get("content") if given.get("content") is not None or "tool_calls" in kept else ""
-    thoughts = ("reasoning_content", "reasoning_details") if "tool_calls" in kept else ()
-    reasoning = {name: given[name] for name in thoughts if given.get(name)}
-    return {"role": given["role"].replace("developer", "system"), "content": content} | kept | reasoning
+def _message(given: Message) -> Json:
+    others = {"name": given.name, "tool_calls": given.tool_calls, "tool_call_id": given.tool_call_id}
+    if given.tool_calls:
+        others |= {"reasoning_content": given.reasoning_content, "reasoning_details": given.reasoning_details}
+    content = given.content if given.content is not None or given.tool_calls else ""
+    kept = {name: value for name, value in others.items() if value}
+    return {"role": given.role.replace("developer", "system"), "content": content} | kept
 
 
-def _passed_on(body: Json) -> Json:
+def _in_effect(given: PassedOn) -> Json:
     """Without those that change nothing."""
-    fields = {name: body[name] for name in PASSED_ON if body.get(name) or body.get(name) is False}
-    return {name: value for name, value in fields.items() if "tools" in fields or "tool" not in name}
+    fields = {name: value for name, value in msgspec.structs.asdict(given).items() if value or value is False}
+    return {name: value for name, value in fields.items() if given.tools or "tool" not in name}
 
 
-def _logprobs(body: Json) -> int | None:
+def _logprobs(body: Body) -> int | None:
     """A switch on the chat route, and a count on the other."""
-    asked = body.get("logprobs", False)
-    alternatives: int = body.get("top_logprobs", 0) if asked is True else asked
-    return None if asked is False else alternatives
+    if isinstance(body.logprobs, bool):
+        return body.top_logprobs if body.logprobs else None
+    return body.logprobs
 
 
-def _rules(written: str) -> tuple[Scorer, ...]:
-    body = json.loads(written)
-    on_fail, rules = body.get("on_fail"), list[Scorer]()
-    if body.get("regex"):
-        rules.append(Regex(body["regex"]))
-    if body.get("forbid"):
-        rules.append(Forbid(body["forbid"], on_fail=on_fail))
-    if body.get("keywords"):
-        rules.append(Keywords(_words(body["keywords"])))
-    if body.get("ban"):
-        rules.append(Ban(_words(body["ban"]), on_fail=on_fail))
-    if body.get("choices"):
-        rules.append(Choice(_words(body["choices"])))
-    if body.get("private"):
-        rules.append(Private(None if body["private"] is True else body["private"], on_fail=on_fail))
-    if body.get("rules"):
-        rules += [rule for rule, _ in terms_of(parse_rules(_short_enough("rules", body["rules"])))]
-    wanted = body.get("response_format", {"type": "text"})
-    if wanted["type"] != "text":
-        schema = wanted["json_schema"]["schema"] if wanted["type"] == "json_schema" else {"type": "object"}
-        rules.append(JsonSchema(_short_enough("response_format", schema), source=body.get("source")))
+def _rules(wanted: Rules) -> tuple[Scorer, ...]:
+    rules = list[Scorer]()
+    if wanted.regex:
+        rules.append(Regex(wanted.regex))
+    if wanted.forbid:
+        rules.append(Forbid(wanted.forbid, on_fail=wanted.on_fail))
+    if wanted.keywords:
+        rules.append(Keywords(_words(wanted.keywords)))
+    if wanted.ban:
+        rules.append(Ban(_words(wanted.ban), on_fail=wanted.on_fail))
+    if wanted.choices:
+        rules.append(Choice(_words(wanted.choices)))
+    if wanted.private:
+        rules.append(Private(None if wanted.private is True else wanted.private, on_fail=wanted.on_fail))
+    if wanted.rules:
+        rules += [rule for rule, _ in terms_of(parse_rules(_short_enough("rules", wanted.rules)))]
+    if wanted.schema is not None:
+        rules.append(JsonSchema(_short_enough("response_format", wanted.schema), source=wanted.source))
     require_compatible(rules)
     return tuple(rules)
 
 
-_kept_rules = functools.lru_cache(_KEPT_RULES)(_rules)
+@functools.lru_cache(_KEPT_RULES)
+def _kept_rules(written: str) -> tuple[Scorer, ...]:
+    return _rules(msgspec.convert(json.loads(written), Rules))
 
 
 def _words(given: str | list[str]) -> list[str]:

@@ -1,39 +1,11 @@
 """Turns a request to OpenAI's Responses API into the chat request that asks for the same."""
 
-import jsonschema_rs
+from typing import Any, Literal
 
-from blackbox_mcts.serving.fields import FieldError, Json, require_shape
+from msgspec import Struct, field
 
-_PART = {
-    "type": "object",
-    "required": ["type"],
-    "properties": {"type": {"enum": ["input_text", "output_text", "input_image"]}},
-}
-_MESSAGE = {
-    "required": ["role", "content"],
-    "properties": {"type": {"const": "message"}, "content": {"type": ["string", "array"], "items": _PART}},
-}
-_OTHER_ITEMS = {
-    "function_call": {"required": ["call_id", "name", "arguments"]},
-    "function_call_output": {
-        "required": ["call_id", "output"],
-        "properties": {"output": {"type": ["string", "array"], "items": _PART}},
-    },
-    "reasoning": {},  # It is left out.
-}
-_ITEM: Json = _MESSAGE
-for _kind, _shape in _OTHER_ITEMS.items():
-    _ITEM = {"if": {"required": ["type"], "properties": {"type": {"const": _kind}}}, "then": _shape, "else": _ITEM}
-_TOOL = {"type": "object", "required": ["type", "name"], "properties": {"type": {"const": "function"}}}
-_SHAPES: dict[str, Json] = {
-    "input": {"type": ["string", "array"], "items": _ITEM | {"type": "object"}},
-    "tools": {"type": "array", "items": _TOOL},
-    "instructions": {"type": "string"},
-    "text": {"type": "object", "properties": {"format": {"type": "object"}}},
-    "reasoning": {"type": "object"},
-    "include": {"type": "array"},
-}
-_VALIDATORS = {name: jsonschema_rs.Draft202012Validator(shape, mask="it") for name, shape in _SHAPES.items()}
+from blackbox_mcts.serving.fields import FieldError, Json, shaped
+
 _IGNORED = ("truncation", "max_tool_calls", "stream_options")
 _REMEDIES = {
     "n": "use /v1/chat/completions for several texts",
@@ -44,32 +16,83 @@ _REMEDIES = {
 }
 
 
-def as_a_chat(body: Json) -> Json:
-    for name in _REMEDIES.keys() & {name for name, value in body.items() if value}:
+class _Part(Struct):
+    type: Literal["input_text", "output_text", "input_image"]
+    text: str | None = None
+    image_url: Any = None
+
+
+class _Message(Struct, tag="message"):
+    role: str
+    content: str | list[_Part]
+
+
+class _Call(Struct, tag="function_call"):
+    call_id: str
+    name: str
+    arguments: Any
+
+
+class _CallResult(Struct, tag="function_call_output"):
+    call_id: str
+    output: str | list[_Part]
+
+
+class _Thoughts(Struct, tag="reasoning"):
+    """They are left out."""
+
+
+class _Tool(Struct):
+    type: Literal["function"]
+    name: Any
+
+
+class _Insides(Struct):
+    input: list[_Message | _Call | _CallResult | _Thoughts]
+    tools: list[_Tool]
+
+
+class _TextOptions(Struct):
+    format: Json = {}
+    verbosity: Any = None
+
+
+class _Request(Struct):
+    """The fields that a chat request spells in another way."""
+
+    input: str | list[Json]
+    instructions: str = ""
+    tools: list[Json] = []
+    tool_choice: str | Json | None = None
+    text: _TextOptions = field(default_factory=_TextOptions)
+    reasoning: Json = {}
+    include: list[Any] = []
+    max_output_tokens: int | None = None
+
+
+def as_a_chat(fields: Json) -> Json:
+    for name in _REMEDIES.keys() & {name for name, value in fields.items() if value}:
         raise FieldError(name, f"{name} is not supported on this route; {_REMEDIES[name]}.")
-    if "input" not in body:
+    if "input" not in fields:
         raise FieldError("input", "this route takes its text from input; pass that.")
-    for name in _VALIDATORS.keys() & body.keys():
-        require_shape(name, body[name], _VALIDATORS[name])
-    items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
-    system = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
-    wanted = body.get("text", {}).get("format")
+    request = shaped(fields, _Request)
+    items = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
+    insides = shaped({"input": [{"type": "message"} | item for item in items], "tools": request.tools}, _Insides)
+    system = [{"role": "system", "content": request.instructions}] if request.instructions else []
+    wanted, choice = request.text.format, request.tool_choice
+    schema = {"json_schema": wanted} if "schema" in wanted else {}
     translated = {
-        "messages": [*system, *_messages(items)],
-        "tools": list(map(_as_a_chats, body.get("tools", ()))) or None,
-        "tool_choice": _as_a_chats(choice) if isinstance(choice := body.get("tool_choice"), dict) else choice,
-        "max_tokens": body.get("max_output_tokens"),
-        "reasoning_effort": body.get("reasoning", {}).get("effort"),
-        "verbosity": body.get("text", {}).get("verbosity"),
-        "logprobs": "message.output_text.logprobs" in body.get("include", ()) or None,
-        "response_format": wanted
-        and {"type": wanted.get("type")} | ({"json_schema": wanted} if "schema" in wanted else {}),
+        "messages": [*system, *_messages(insides)],
+        "tools": list(map(_as_a_chats, request.tools)) or None,
+        "tool_choice": _as_a_chats(choice) if isinstance(choice, dict) else choice,
+        "max_tokens": request.max_output_tokens,
+        "reasoning_effort": request.reasoning.get("effort"),
+        "verbosity": request.text.verbosity,
+        "logprobs": "message.output_text.logprobs" in request.include or None,
+        "response_format": {"type": wanted.get("type"), **schema} if wanted else None,
     }
-    same = {
-        name: value
-        for name, value in body.items()
-        if name not in (*_SHAPES, *_IGNORED, *_REMEDIES, "max_output_tokens")
-    }
+    others = {*_Request.__struct_fields__, *_IGNORED, *_REMEDIES}
+    same = {name: value for name, value in fields.items() if name not in others}
     return same | {name: value for name, value in translated.items() if value is not None}
 
 
@@ -79,32 +102,27 @@ def _as_a_chats(tool: Json) -> Json:
     return {"type": "function", "function": function}
 
 
-def _messages(items: list[Json]) -> list[Json]:
+def _messages(insides: _Insides) -> list[Json]:
     messages: list[Json] = []
-    for item in items:
-        match item.get("type"):
-            case "function_call":
+    for item in insides.input:
+        match item:
+            case _Call():
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant"})
-                function = {"name": item["name"], "arguments": item["arguments"]}
-                call = {"id": item["call_id"], "type": "function", "function": function}
+                function = {"name": item.name, "arguments": item.arguments}
+                call = {"id": item.call_id, "type": "function", "function": function}
                 messages[-1].setdefault("tool_calls", []).append(call)
-            case "function_call_output":
-                result = _message({"role": "tool", "content": item["output"]})
-                messages.append(result | {"tool_call_id": item["call_id"]})
-            case "message" | None:
-                messages.append(_message(item))
+            case _CallResult():
+                messages.append({"role": "tool", "content": _content(item.output), "tool_call_id": item.call_id})
+            case _Message():
+                messages.append({"role": item.role, "content": _content(item.content)})
     return messages
 
 
-def _message(item: Json) -> Json:
-    def part(given: Json) -> Json:
-        is_image = given["type"] == "input_image"
-        return (
-            {"type": "image_url", "image_url": {"url": given.get("image_url")}}
-            if is_image
-            else {"type": "text", "text": given.get("text")}
-        )
+def _content(given: str | list[_Part]) -> str | list[Json]:
+    def translated(part: _Part) -> Json:
+        if part.type == "input_image":
+            return {"type": "image_url", "image_url": {"url": part.image_url}}
+        return {"type": "text", "text": part.text}
 
-    content = item["content"]
-    return {"role": item["role"], "content": content if isinstance(content, str) else list(map(part, content))}
+    return given if isinstance(given, str) else list(map(translated, given))
