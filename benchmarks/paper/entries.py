@@ -84,10 +84,6 @@ def rivals(shop):
     }
 
 
-def combined(shop):
-    return {"mcts-on-gedi": Entry(MCTS(effort="low"), _gedi(shop, 30), jobs=2)}
-
-
 def studies(shop):
     paper = PPLMCTS(repetition_penalty=1.2)
     pools, choices = ("sampling", "beam", "beam-sampling"), ("argmax", "first-true", "sampling")
@@ -104,7 +100,7 @@ def studies(shop):
     return {
         study: {name: _on_generator(shop, each, shares_pool=isinstance(each, Rerank)) for name, each in own.items()}
         for study, own in methods.items()
-    }
+    } | {"on-gedi": {"mcts-on-gedi": Entry(MCTS(effort="low"), _gedi(shop, 30), jobs=2)}}
 
 
 def _on_generator(shop, method, **how):

@@ -12,7 +12,7 @@ from contest import Contest
 from sizes import SIZES
 from workshop import Workshop
 
-STUDIES = ("roll-out", "exploration", "alpha", "re-rankers")
+STUDIES = ("roll-out", "exploration", "alpha", "re-rankers", "on-gedi")
 STAGES = ("table", *STUDIES)
 
 
@@ -32,7 +32,7 @@ def tuned_rivals(shop, out):
 def table(shop, out, texts):
     competing = entries.ours(shop)
     if shop.size.rivals:
-        competing |= tuned_rivals(shop, out) | entries.combined(shop)
+        competing |= tuned_rivals(shop, out)
     contest = judged_by_oracles(shop, "table")
     rows = contest.run(competing, texts or shop.size.texts)
     with (out / f"{shop.name}-texts.jsonl").open("w", encoding="utf-8") as file:

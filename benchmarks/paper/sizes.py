@@ -37,6 +37,7 @@ _SMALL = Size(
     tuning_texts=24,
     study_texts=16,
     cut_vocabulary=True,
+    generator_rows=4000,
     oracle_language_rows=4000,
     class_loss_rows=3000,
     wrong_classes=1,
@@ -44,7 +45,16 @@ _SMALL = Size(
     language_rate=3e-4,
     classifier_rate=2e-4,
 )
-_SMALL_REVIEWS = replace(_SMALL, texts=24, rivals=False, study_texts=0, classifier_epochs=2, classifier_rate=1e-4)
+_SMALL_REVIEWS = replace(
+    _SMALL,
+    texts=16,
+    rivals=False,
+    study_texts=0,
+    training_tokens=40,
+    classifier_rows=2400,
+    classifier_epochs=1,
+    classifier_rate=1e-4,
+)
 
 SIZES = {
     "full": {
@@ -61,16 +71,13 @@ SIZES = {
     },
     "small": {
         "emotion": _SMALL,
-        "amazon_polarity": replace(_SMALL_REVIEWS, training_tokens=40, generator_rows=480, oracle_language_rows=480),
+        "amazon_polarity": replace(_SMALL_REVIEWS, generator_rows=480, oracle_language_rows=480),
         "cls_fr": replace(
             _SMALL_REVIEWS,
             generator="HuggingFaceTB/SmolLM2-135M-Instruct",
             classifier="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-            training_tokens=40,
             generator_rows=256,
             oracle_language_rows=256,
-            classifier_rows=2400,
-            classifier_epochs=1,
         ),
     },
 }

@@ -37,7 +37,8 @@ class Workshop:
     def pplm_head(self):
         file = self.folder / "pplm-head.pt"
         if not file.exists():
-            torch.save(pplm.train_head(self.generator(), self.own.train, self.labels, self.size), f"{file}.part")
+            texts = self.own.train[: self.size.generator_rows]
+            torch.save(pplm.train_head(self.generator(), texts, self.labels, self.size), f"{file}.part")
             Path(f"{file}.part").replace(file)
         return torch.load(file)
 
