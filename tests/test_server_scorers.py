@@ -218,3 +218,10 @@ def test_a_label_can_be_avoided_by_a_flag_or_a_column(cli, tmp_path):
     assert (avoided["text"], avoided["score"]) == (" fire", pytest.approx(0.8))
     rows = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert {row["row"]: row["text"] for row in rows} == {0: " fire", 1: " lamp"}
+
+
+def test_an_avoided_label_leaves_a_clean_reply_alone_whatever_the_prompt_says(cli):
+    with FakeServer(lambda text: {" fire": -0.7, " rain": -0.7}, routes={"/predict": predict}) as server:
+        flags = ["generate", "lamp lamp lamp", "--url", server.url, "--max-tokens=6", "--seed=0", "--json"]
+        once, guarded = cli(*flags).json, cli(*flags, "--classifier", server.url, "--label=not:bright").json
+    assert (guarded["text"], guarded["satisfied"], guarded["usage"]["requests"]) == (once["text"], True, 1)

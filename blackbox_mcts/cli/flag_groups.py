@@ -63,7 +63,7 @@ class ConnectionFlags:
 
 @record("soft scorers", "They may repeat, and their scores are multiplied.")
 class SoftScorerFlags:
-    label: list[str] = flag([], "LABEL", "the class to aim for, such as positive; not:LABEL avoids one")
+    label: list[str] = flag([], "LABEL", "the class to aim for, such as positive; not:LABEL keeps one out")
     classifier: list[str] = flag([], "NAME", "a model, or a TEI or vLLM URL")
     zero_shot: list[str] = flag([], "LABEL", "any label, judged by an entailment model")
     zero_shot_model: str | None = flag(None, "NAME", "default: facebook/bart-large-mnli")

@@ -9,7 +9,19 @@ from typing import Any
 import blackbox_mcts
 from blackbox_adapters import ClassifierScorer, Grounded, RemoteClassifier, RemoteReranker, TopicScorer, ZeroShotScorer
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
-from blackbox_mcts import Ban, Choice, Count, Forbid, InputError, JudgeScorer, Keywords, LogitProvider, Regex, Scorer
+from blackbox_mcts import (
+    Ban,
+    Choice,
+    Count,
+    Forbid,
+    InputError,
+    JudgeScorer,
+    Keywords,
+    LogitProvider,
+    Regex,
+    Scorer,
+    per_sentence,
+)
 from blackbox_mcts.batch.table import read_text, split_label
 from blackbox_mcts.cli.assembly import build_judges_provider
 from blackbox_mcts.cli.constraint_files import read_ban_list, read_rules, read_schema
@@ -158,9 +170,16 @@ def build_classifiers(flags: SteeringFlags) -> list[Classifier]:
     ]
 
 
-def as_wished(classifier: Classifier, label: str) -> Scorer:
-    """The classifier, or its opposite where `label` is one to avoid."""
-    return ~classifier if split_label(label)[1] else classifier
+def as_wished(classifier: Classifier, label: str, name: str | None = None) -> Scorer:
+    """For `label` as it was typed. `name` is its class, where that is spelt otherwise.
+
+    A class to avoid is a rule for each sentence, so that a clean reply is left alone. The prompt is then not read,
+    since no reply could make up for it.
+    """
+    typed, is_avoided = split_label(label)
+    if is_avoided:
+        return per_sentence(~classifier.for_label(name or typed, reads="continuation"))
+    return classifier.for_label(name or typed)
 
 
 def _load(spec: str) -> Scorer:

@@ -78,7 +78,7 @@ class Steering:
     def _guide_for(self, label: str | None) -> list[Scorer]:
         if label is not None:
             guide, name = self._guide or self._default_guide, split_label(label)[0]
-            return [scorer_flags.as_wished(guide.for_label(name if name in guide.labels else label_of(name)), label)]
+            return [scorer_flags.as_wished(guide, label, name if name in guide.labels else label_of(name))]
         if self._guide and not self._flags.label and len(self._guide.labels) > 1:
             raise InputError(f"the classifier needs a label; pass one of {', '.join(self._guide.labels)}.")
         return self._labelled[:1]

@@ -94,10 +94,10 @@ class ClassifierScorer(_ModelScorer):
             raise InputError(f"{self._model.name} needs a label to aim for; pass one of {', '.join(labels)}.")
         self._index = self._model.find_label(0 if label is None else label)
 
-    def for_label(self, label: str | int) -> Self:
+    def for_label(self, label: str | int, *, reads: Reads | None = None) -> Self:
         """A scorer for another label, on the same loaded model."""
         other = copy.copy(self)
-        other._index = self._model.find_label(label)
+        other._index, other._reads = self._model.find_label(label), reads or self._reads
         return other
 
     @property

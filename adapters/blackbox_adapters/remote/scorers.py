@@ -120,10 +120,10 @@ class RemoteClassifier(_ServerScorer):
         self._most_tokens: float | None = None
         self._gives_logits: bool | None = None
 
-    def for_label(self, label: str | int) -> Self:
+    def for_label(self, label: str | int, *, reads: Literal["whole", "continuation"] | None = None) -> Self:
         """A scorer for another label, on the same connection."""
         other = copy.copy(self)
-        other._label = label
+        other._label, other._reads = label, reads or self._reads
         return other
 
     def __invert__(self) -> Scorer:
