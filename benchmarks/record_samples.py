@@ -1,6 +1,6 @@
 """Records 16 samples and the greedy reply for word problems of `asdiv_a`, for `votes.py`. A rerun resumes.
 
-python benchmarks/record_samples.py DATA --model NAME --out FOLDER [--jobs N] [--tuning N]
+python benchmarks/record_samples.py DATA [--url URL | --model NAME] --out FOLDER [--jobs N] [--tuning N]
 
 The samples repeat parts of the problems, so the recording stays out of the repository.
 """
