@@ -73,11 +73,11 @@ def add_flags(parser: argparse.ArgumentParser, kind: type, *, already_given: Col
     for each in flags:
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": each.help} | _how_to_read(each)
         is_required = each.default is REQUIRED and not each.repeats and each.name not in already_given
-        add = groups.get(each.heading, parser).add_argument
         if each.is_positional:
-            add(each.name, **options | ({} if is_required else {"nargs": "?"}))
+            names, options["nargs"] = [each.name], None if is_required else "?"
         else:
-            add(spelling_of(each.name), *filter(None, [each.alias]), required=is_required, **options)
+            names, options["required"] = [spelling_of(each.name), *filter(None, [each.alias])], is_required
+        groups.get(each.heading, parser).add_argument(*names, **options)
 
 
 def spelling_of(name: str) -> str:
