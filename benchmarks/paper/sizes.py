@@ -47,7 +47,7 @@ _SMALL = Size(
 )
 _SMALL_REVIEWS = replace(
     _SMALL,
-    texts=16,
+    texts=12,
     rivals=False,
     study_texts=0,
     training_tokens=40,
