@@ -347,12 +347,3 @@ def test_the_flag_and_the_column(cli, tmp_path):
             == 0
         )
     assert re.fullmatch(r" Oh .*\byak\b.*", json.loads((tmp_path / "b.jsonl").read_text())["text"])
-
-
-def test_a_reply_that_is_far_too_short_grows_before_its_closing_words():
-    body, closing = "Boats need paint every spring." + "".join(SENTENCES[:4]), "I hope this helps!"
-    further = "Another point:" + "".join(SENTENCES[15:30])
-    model = Says({f"{body}\n\n{closing}": 1, f"{body}\n\n{further}\n\n{closing}": 1e-9})
-    model._next[f"{body}\n\n"].pop("Another")  # No top list offers it.
-    result = generate(chat(), model, Count("words", at_least=80), temperature=0)
-    assert (result.text, result.satisfied, result.usage.requests) == (f"{body}\n\n{further}\n\n{closing}", True, 2)

@@ -11,7 +11,6 @@ from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Style
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix, fork_of
-from blackbox_mcts.search.repair.insert import TOKENS_OF_A_PROBE
 from blackbox_mcts.search.repair.patience import Patience
 from blackbox_mcts.search.repair.repairer import Repairer
 from blackbox_mcts.search.repetition import RepeatGuard, out_of_a_loop
@@ -22,6 +21,7 @@ from blackbox_mcts.search.writer import Writer
 from blackbox_mcts.violation import Ask, Block, Insert, Place, Redact, Redraft, Replace, Rewind, Violation
 
 WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
+TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
 RETRIES = 5
 
 # After a word that it did not choose, a model is less sure, and strays more. So it is cooled, unless the rest of the

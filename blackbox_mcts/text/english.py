@@ -80,26 +80,3 @@ _LONGEST_REQUEST = 2000  # Characters. A longer one has its question at its star
 
 def asks(kind: re.Pattern[str], request: str) -> bool:
     return bool(kind.search(request[:_LONGEST_REQUEST]) or kind.search(request[-_LONGEST_REQUEST:]))
-
-
-BEGINS_A_CLOSING = re.compile(
-    r"(?i)\**(in (conclusion|summary|short|closing|the end)|to (sum up|conclude|summari[sz]e)|conclusion|overall"
-    r"|ultimately|all in all|remember,|by (following|using)|(i )?hope|thank(s| you)|(please )?(let me know|feel free)"
-    r"|if you (have|need)|good luck|(i )?look(ing)? forward|(best|kind|warm|warmest)( regards| wishes| of luck|,)"
-    r"|sincerely|regards|yours|cheers|the end)(?!\w)"
-)
-# Each begins a paragraph that adds to those before it, whatever they are about.
-FURTHER_POINTS = (
-    "Another",
-    "In addition",
-    "There is also",
-    "Beyond that",
-    "At the same time",
-    "For example",
-    "One more",
-    "Over time",
-    "On the other hand",
-    "It also",
-    "Next",
-    "Meanwhile",
-)

@@ -15,8 +15,8 @@ from blackbox_mcts.methods.mcts.widening import Widening
 from blackbox_mcts.methods.rerank import RerankUntilSatisfied
 from blackbox_mcts.scorer import require_step
 from blackbox_mcts.search.context import SearchContext
+from blackbox_mcts.search.draft import TOKENS_OF_A_PROBE
 from blackbox_mcts.search.prefix import Prefix
-from blackbox_mcts.search.repair.insert import TOKENS_OF_A_PROBE
 
 _PROBES_AFFORDED = 4  # Times as many as are sent at once.
 
@@ -84,5 +84,5 @@ def _places(context: SearchContext, tuning: Tuning) -> int:
     """How many to try for a missing word. Each costs a request, and under a cap most must be left for the text."""
     costs = context.costs
     probe = costs.bill(context.setup.expected_tokens // 4, 1, TOKENS_OF_A_PROBE)
-    counts = range(tuning.places, 1, -1)
-    return next((places for places in counts if costs.affords(probe * (_PROBES_AFFORDED * places))), 1)
+    most = min(int(tuning.tokens_for_places // costs.price(probe)), tuning.places)
+    return next((places for places in range(most, 1, -1) if costs.affords(probe * (_PROBES_AFFORDED * places))), 1)

@@ -31,6 +31,7 @@ class Tuning:
     reread_weight: float = 0.5
     cost_of_a_cut_sentence: float = 1.0
     cost_of_a_repeat: float = 0.5  # More than saying a good word once more gains from a classifier.
+    tokens_for_places: int = 220  # What the probes that place one keyword may cost together.
     drafts_from_a_step: int = 3  # If so many fail, the step itself is likely to be at fault.
 
 

@@ -5,7 +5,6 @@ With 3 keywords missing and 90 tokens to go, one is due every 30.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from blackbox_mcts.provider import Step, by_likelihood
 from blackbox_mcts.search.checks import Checks
@@ -18,10 +17,6 @@ from blackbox_mcts.text.units import has_words
 from blackbox_mcts.text.words import is_inside_a_word
 from blackbox_mcts.violation import Insert, Missing, Place, Violation
 
-TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
-
-_PRICE_OF_PROBES = 220  # In generated tokens, for all those that place one word.
-_FEWEST_PROBES = 4  # With fewer to choose from, little is gained.
 _TOKENS_TO_CLOSE = 10
 
 
@@ -90,16 +85,10 @@ class Inserter:
             found = await placements(
                 self._model, self._checks, draft, group, floor=floor, count=count, length=length, tried=tried
             )
-            if found := self._worth_a_probe(found):
+            if found:
                 self._schedules.update((placed.prefix.digest, self._schedule(placed)) for placed in found)
                 return [placed.prefix for placed in found]
         return []
-
-    def _worth_a_probe(self, found: list[Placement]) -> list[Placement]:
-        """Each probe sends the text before its place again, so in a long reply the best guess has to do."""
-        prices = accumulate(self._model.price(placed.prefix.size, TOKENS_OF_A_PROBE) for placed in found)
-        afforded = sum(price <= _PRICE_OF_PROBES for price in prices)
-        return found[: afforded if afforded >= min(len(found), _FEWEST_PROBES) else 1]
 
     def _by_urgency(self, fault: Fault, draft: Prefix, missing: Sequence[Missing]) -> Iterator[Sequence[Missing]]:
         if isinstance(fault.repair, Insert) and fault.repair.missing:

@@ -10,7 +10,6 @@ from blackbox_mcts.search.model import Model, Style
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.repair.ask import Asker
 from blackbox_mcts.search.repair.insert import Inserter
-from blackbox_mcts.search.repair.lengthen import before_the_closing
 from blackbox_mcts.search.repair.redraft import Forks
 from blackbox_mcts.search.repair.rewind import Rewinder
 from blackbox_mcts.search.repair.shorten import cut_to_fit
@@ -67,9 +66,6 @@ class Repairer:
                 )
                 self._has_inserted |= bool(found)
                 if can_rewind:
-                    found = found or await before_the_closing(
-                        self._model, self._checks, fault.prefix, floor=size, tried=self._tried
-                    )
                     return found or await self._rewinder.go_on(fault, size)
                 return [way for way in found if way.finish] or self._asked(fault, floor)  # An ending needs no request.
             case Ask() if self._checks.builder.chat:
