@@ -29,7 +29,7 @@ class Decode(Sample):
     """Sampling that steps out of loops, as the default search does, so that a greedy rival has its chance."""
 
     async def search(self, context):
-        return await super().search(context.avoiding_repeats(True))
+        return await super().search(context.changed(avoids_repeats=True))
 
 
 class Coded(LogitProvider):
