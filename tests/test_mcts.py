@@ -1,4 +1,6 @@
 import math
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -153,3 +155,27 @@ def test_a_good_word_is_found_in_the_top_lists_although_it_is_never_sampled(scre
         generate("P", Table(table), score, method=MCTS(screen_words=screen_words), max_tokens=8, seed=0).satisfied
         == screen_words
     )
+
+
+def test_a_good_word_in_a_failed_drafts_lists_spares_a_wave_under_a_long_prompt():
+    def table(text):
+        return {f" word{letter}": math.log(0.099) for letter in "abcdefghij"} | {" splendid": math.log(0.01)}
+
+    with FakeServer(table) as server, RemoteProvider(server.url) as model:
+        result = generate(" red" * 300, model, lambda text: 0.99 if "splendid" in text else 0.01, max_tokens=60, seed=1)
+    assert (result.satisfied, result.usage.requests) == (True, 2)
+
+
+def test_only_the_best_of_some_siblings_is_read_a_second_time():
+    views = Counter()
+
+    class TwoViews(Scorer):
+        async def score(self, candidates):
+            views.update(each.prompt for each in candidates)
+            return [toy_score(each.text) / 10 for each in candidates]
+
+        def reread(self, candidate):
+            return replace(candidate, prompt="")
+
+    generate("red", Table(), TwoViews(), method=MCTS(screen_words=False), max_tokens=20, seed=0)
+    assert 0 < views[""] < 0.6 * views["red"]

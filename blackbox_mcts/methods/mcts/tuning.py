@@ -1,6 +1,8 @@
 """The default search's constants. Values are in log-odds, and bills in generated tokens."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,7 @@ class Tuning:
     prompt_share: float = 0.4  # Of the allowance, for resending the prompt. Steps get longer until that is enough.
     first_draft_share: float = 0.25  # If one request's prompt costs more of the allowance, it goes straight to a pool.
     usual_share: float = 0.7  # Of the planned samples, as measured: for the expected bill.
-    cheap_step: float = 25.0  # A wave dearer than this must promise more, so the mark for "good" falls with its log.
+    cheap_wave: float = 25.0  # The price that the other constants are for.
     margin: float = 2.0  # Above `good_enough`, the rest is drafted in one go and a finished text is accepted.
     fall: float = 2.5  # A draft is hung up once its value is this far below where it started, or is below even odds.
     tokens_before_judging: int = 8  # The score of a reply's first few words says little about the rest.
@@ -31,8 +33,17 @@ class Tuning:
     reread_weight: float = 0.5
     cost_of_a_cut_sentence: float = 1.0
     cost_of_a_repeat: float = 0.5  # More than saying a good word once more gains from a classifier.
-    tokens_for_places: int = 220  # What the probes that place one keyword may cost together.
     drafts_from_a_step: int = 3  # If so many fail, the step itself is likely to be at fault.
+
+    def for_waves_at(self, price: float) -> Self:
+        """A dear wave must promise more. So less counts as good, a draft gets more slack, and more words are read."""
+        dearness = max(1, price / self.cheap_wave)
+        return replace(
+            self,
+            good_enough=self.good_enough - 2 * math.log(dearness),
+            fall=self.fall + 2 * math.log(dearness),
+            new_words=round(self.new_words * min(dearness, 4)),
+        )
 
 
 TUNINGS = {
@@ -44,7 +55,7 @@ TUNINGS = {
         wave=3,
         parents=1,
         branches=3,
-        new_words=32,
+        new_words=24,
         good_enough=4,
         returns=0,
         places=4,
@@ -57,8 +68,8 @@ TUNINGS = {
         widest=12,
         wave=4,
         parents=2,
-        branches=4,
-        new_words=64,
+        branches=3,
+        new_words=32,
         good_enough=5.5,
         returns=2,
         places=12,
@@ -72,7 +83,7 @@ TUNINGS = {
         wave=8,
         parents=3,
         branches=5,
-        new_words=96,
+        new_words=64,
         good_enough=6.5,
         returns=8,
         places=24,

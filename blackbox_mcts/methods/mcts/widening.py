@@ -1,6 +1,5 @@
 """The search under a soft scorer: one draft while the text is good, and several short ones where it is not."""
 
-import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,12 +26,11 @@ class Widening:
         self, context: SearchContext, tuning: Tuning, *, alpha: float, screen_words: bool, avoid_repeats: bool
     ) -> None:
         avoid_repeats = avoid_repeats and not context.setup.has_format
-        self._context, self._tuning, self._alpha = context.changed(avoids_repeats=avoid_repeats), tuning, alpha
+        self._context, self._alpha = context.changed(avoids_repeats=avoid_repeats), alpha
         self._plan = make_plan(context, tuning)
+        self._tuning = tuning.for_waves_at(context.costs.price(self._plan.stages[0].wave_bill))
         self._screen = WordScreen(context) if screen_words else None
         self._repetition = Repetition(context.setup.chosen) if avoid_repeats else None
-        dearness = context.costs.price(self._plan.stages[0].wave_bill) / tuning.cheap_step
-        self._good_enough = tuning.good_enough - math.log(max(1, dearness))
         self._planned = 0.0  # Billed tokens as planned, not as metered: a cache or a retry must not change the text.
         self._root = Node(rating=Rating(prefix=context.root))
         self._nodes: dict[bytes, Node] = {}
@@ -42,12 +40,11 @@ class Widening:
     async def run(self) -> Sequence[Prefix]:
         context = self._context
         context.follow(self._root.rating)
-        if self._plan.first_draft:
-            await self._draft(self._root)
+        depth = await self._draft(self._root) if self._plan.first_draft else 0
         if self._best and self._best.rating.prefix.step.ending:
             return [self._best.rating.prefix]
         if not self._is_good(self._best):
-            await self._descend(0)
+            await self._descend(depth)
         returns, length = 0, context.setup.expected_tokens
         while self._should_go_back(returns) and (node := select_anywhere(self._nodes.values(), length)):
             if self._planned + context.costs.price(self._plan.bill(node.depth, share=0)) > self._plan.allowance:
@@ -64,7 +61,7 @@ class Widening:
         return returns < self._tuning.returns or not (self._best and self._best.rating.is_valid)
 
     def _is_good(self, node: Node | None) -> bool:
-        if node is None or node.value < self._good_enough + self._tuning.margin:
+        if node is None or node.value < self._tuning.good_enough + self._tuning.margin:
             return False
         return node.rating.satisfied if node.rating.prefix.finish else node.rating.hard_score in (None, 1)
 
@@ -98,7 +95,7 @@ class Widening:
         return self._planned + self._context.costs.price(bill) <= self._plan.allowance + 1e-6
 
     async def _draft(self, start: Node, *, to_the_end: bool = False) -> int:
-        """One draft of the rest, hung up if its value falls. Returns the depth of its last step that was still good."""
+        """One draft of the rest, hung up if its value falls. Returns the depth to go on from."""
         context, tuning = self._context, self._tuning
         edges = [stage.start for stage in self._plan.stages if stage.start > start.depth]
 
@@ -111,7 +108,9 @@ class Widening:
             )
 
         seed = derive_seed(context.seed, start.samples) if self._planned else context.seed
-        draft = await context.draft(start.rating.prefix, seed=seed, keep_going=keep_going)
+        draft = await context.draft(
+            start.rating.prefix, seed=seed, listed=self._screen is not None, keep_going=keep_going
+        )
         self._planned += context.costs.price(
             context.costs.bill(start.rating.prefix.size, 1, draft.size - start.rating.prefix.size)
         )
@@ -121,7 +120,7 @@ class Widening:
         steps = [
             (edge, draft.ancestor(draft.skipped + edge)) for edge in edges if edge < draft.length + (not draft.finish)
         ]
-        node, good_until, was_good = start, start.depth, True
+        node, last_good, was_good = start, start, True
         if draft.finish:
             steps.append((context.max_tokens, draft))
         for depth, prefix in steps:
@@ -130,9 +129,22 @@ class Widening:
             node = self._nodes.get(prefix.digest, node)
             node.samples += 1
             if was_good := was_good and self._is_good(node) and not prefix.finish:
-                good_until = depth
+                last_good = node
         back_up(node)
-        return good_until
+        if to_the_end or draft.step.ending or self._is_good(self._best):
+            return last_good.depth
+        return await self._turn(last_good, draft, edges) or last_good.depth
+
+    async def _turn(self, parent: Node, draft: Prefix, edges: list[int]) -> int | None:
+        """The depth of a good branch from the draft's next step, if it has one. That spares a wave."""
+        edge = next((edge for edge in edges if edge > parent.depth), None)
+        if edge is None:
+            return None
+        step = draft.ancestor(min(draft.size, draft.skipped + edge))
+        branches = await self._appraise(await self._branches([(parent, step)]))
+        for branch in branches:
+            self._adopt(branch, edge)
+        return edge if any(map(self._is_good, branches)) else None
 
     async def _widen(self, stage: Stage) -> bool:
         """Waves of samples from one depth, until more would not pay. False if the allowance is used up."""
@@ -170,7 +182,7 @@ class Widening:
         alike = len({node.rating.soft_score for node in found}) == 1
         if alike and best.rating.soft_met and best.rating.hard_score in (None, 1):
             return 0.0
-        return 0.5 + 0.5 * math.tanh((self._good_enough - best.value) / (2 * self._tuning.softness))
+        return 0.5 + 0.5 * math.tanh((self._tuning.good_enough - best.value) / (2 * self._tuning.softness))
 
     async def _expand(self, shares: list[tuple[Node, int]], stage: Stage) -> list[Node]:
         is_last = stage.until == self._context.setup.expected_tokens
@@ -214,16 +226,24 @@ class Widening:
     async def _appraise(self, offspring: Offspring) -> list[Node]:
         """Nodes for the prefixes that the tree does not have yet."""
         new = {prefix.digest: (parent, prefix) for parent, prefix in offspring if prefix.digest not in self._nodes}
-        prefixes, context = [prefix for _, prefix in new.values()], self._context
-        ratings, rereads = await asyncio.gather(context.rate(prefixes), context.reread(prefixes))
-        nodes = []
-        for (parent, prefix), rating, reread in zip(new.values(), ratings, rereads, strict=True):
+        ratings = await self._context.rate([prefix for _, prefix in new.values()])
+        gain, nodes = await self._gain_on_rereading(ratings), []
+        for (parent, prefix), rating in zip(new.values(), ratings, strict=True):
             repeats = parent.repeats + (
                 sum(map(self._repetition.ends_in_repeat, _added(parent, prefix))) if self._repetition else 0
             )
-            value = self._value(rating, reread) - self._tuning.cost_of_a_repeat * repeats
+            value = self._value(rating, gain) - self._tuning.cost_of_a_repeat * repeats
             nodes.append(Node(rating=rating, value=value, parent=parent, repeats=repeats))
         return nodes
+
+    async def _gain_on_rereading(self, ratings: list[Rating]) -> float:
+        """In log-odds. The second view seldom ranks siblings otherwise, so the best one stands for them all."""
+        scored = [(rating.soft_score, rating.prefix) for rating in ratings if rating.soft_score is not None]
+        if not scored:
+            return 0.0
+        score, best = max(scored, key=lambda pair: pair[0])
+        [again] = await self._context.reread([best])
+        return 0.0 if again is None else log_odds(again) - log_odds(score)
 
     def _adopt(self, child: Node, depth: int) -> None:
         assert child.parent
@@ -237,11 +257,10 @@ class Widening:
         elif all(prefix.text != other.text for other in self._context.setup.chosen):
             self._best = max(self._best or child, child, key=lambda node: (node.rating.rank, node.value))
 
-    def _value(self, rating: Rating, reread: float | None) -> float:
-        steering, weight = 0.0, self._tuning.reread_weight
+    def _value(self, rating: Rating, gain_on_rereading: float) -> float:
+        steering = 0.0
         if rating.soft_score is not None:
-            again = rating.soft_score if reread is None else reread
-            steering = (1 - weight) * log_odds(rating.soft_score) + weight * log_odds(again)
+            steering = log_odds(rating.soft_score) + self._tuning.reread_weight * gain_on_rereading
         if rating.hard_score is not None:
             steering += math.log(max(rating.hard_score, 1e-300))
         if rating.prefix.finish == "length" and self._context.setup.max_sentences:

@@ -15,6 +15,7 @@ from blackbox_mcts.search.prefix import Prefix
 
 _LIST_SIZE = 20
 _LEAST_LOGPROB = -6.5  # Below this a word would not read naturally.
+_SAMPLED_ANYWAY = -3.0  # Likelier words come last: they turn up in the samples, and are mostly those of grammar.
 _SHORTEST_WORD = 4  # Letters. Shorter words seldom say anything on their own.
 _LIKELIHOOD_WEIGHT = 0.3
 
@@ -39,7 +40,7 @@ class WordScreen:
             for token, logprob in _likeliest(top.logprobs)
             if logprob > _LEAST_LOGPROB and _is_word(token.data)
         ]
-        options.sort(key=lambda option: (-option[0], option[1].data))
+        options.sort(key=lambda option: (option[0] >= _SAMPLED_ANYWAY, -option[0], option[1].data))
         unknown = {option[1].data: option[1] for option in options if option[1].data not in self._merits}
         await self._screen(list(unknown.values())[:new_words])
         ordinary = statistics.median(self._merits.values() or [0])
