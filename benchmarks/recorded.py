@@ -57,7 +57,8 @@ class _Replays(LogitProvider):
         """A recording that was hung up too early for this reader goes on from its last token."""
         tokens = [(token.id, token.data) for token in (*query.prompt_tokens, *query.tokens)]
         sampling = (how.seed, float(how.temperature), float(how.top_p)) if how.temperature else None
-        file = self._folder / hashlib.sha256(repr((tokens, query.hints.schema, sampling)).encode()).hexdigest()
+        wishes = [name for name in ("goes_on", "avoids_repeats") if getattr(query.hints, name)]
+        file = self._folder / hashlib.sha256(repr((tokens, query.hints.schema, sampling, *wishes)).encode()).hexdigest()
         steps = pickle.loads(file.read_bytes()) if file.exists() else []
         for step in steps[: how.length]:
             yield step

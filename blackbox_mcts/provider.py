@@ -56,6 +56,8 @@ class Hints:
     avoid: str = ""  # Characters that may stand nowhere.
     schema: str | None = None  # A JSON schema, as JSON, for the whole reply. Only given where no tokens precede.
     dictated: tuple[Token, ...] = ()  # The tokens to write, because only their top lists are wanted.
+    goes_on: bool = False  # The text is too short to end. Where it may, the search takes the end from the top lists.
+    avoids_repeats: bool = False  # It should not say again what it has said.
 
     def __or__(self, other: Hints) -> Hints:
         avoid = "".join(sorted({*self.avoid, *other.avoid}))

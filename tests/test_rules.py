@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -22,6 +23,8 @@ from blackbox_mcts import (
     Nth,
     Sample,
     StartsWith,
+    Step,
+    Token,
     Verdict,
     generate,
     hard,
@@ -347,3 +350,65 @@ def test_the_flag_and_the_column(cli, tmp_path):
             == 0
         )
     assert re.fullmatch(r" Oh .*\byak\b.*", json.loads((tmp_path / "b.jsonl").read_text())["text"])
+
+
+class TakesHints(Table):
+    """Passes over the end when it is told that the text goes on, as llama-server does."""
+
+    def __init__(self, logprobs, in_place_of_the_end=None):
+        super().__init__(logprobs)
+        self._in_place, self.hints = in_place_of_the_end, []
+
+    async def capabilities(self, meter):
+        return replace(await super().capabilities(meter), samples=True)
+
+    async def stream(self, query, how):
+        self.hints.append(query.hints)
+        for _ in range(how.length):
+            top = await self.next_tokens(query)
+            token, *others = sorted(top.logprobs, key=top.logprobs.get, reverse=True)
+            if token.eos and query.hints.goes_on:
+                token = self._in_place or others[0]
+            yield Step(token, logprob=top.logprobs.get(token, -9.0), top=top)
+            if token.eos:
+                return
+            query = replace(query, tokens=(*query.tokens, token))
+
+
+def test_a_reply_that_ends_too_soon_takes_one_more_request_and_ends_when_it_may():
+    model = TakesHints(talker().logprobs)
+    result = reply(Count("sentences", at_least=9), model)
+    assert (result.text, result.satisfied) == (reply(Count("sentences", at_least=9)).text, True)
+    assert result.text.count(".") == 9
+    assert [(each.goes_on, each.avoids_repeats) for each in model.hints] == [(False, False), (True, True)]
+
+
+def test_a_model_that_may_not_end_does_not_begin_another_turn():
+    model = TakesHints(talker().logprobs, in_place_of_the_end=(start_of_a_turn := Token(b"", id=1)))
+    result = reply(Count("sentences", at_least=7), model)
+    assert (result.text.count("."), result.satisfied) == (7, True)
+    assert not any(start_of_a_turn in query.tokens for query in model.queries)
+
+
+def test_places_for_a_word_are_tried_only_while_that_is_cheap():
+    short, long = (reply(Keywords(["zebra"]), TakesHints(talker(size).logprobs), max_tokens=400) for size in (4, 40))
+    assert short.satisfied and long.satisfied
+    assert (short.usage.requests > 6, long.usage.requests) == (True, 2)
+
+
+def test_llama_server_lengthens_a_reply_in_few_requests(chat_url):
+    with RemoteProvider(chat_url) as model:
+        result = generate(chat("Say hello to Ann."), model, Count("sentences", at_least=9), temperature=0)
+    assert result.satisfied and 1 < result.usage.requests <= 4
+    assert not re.search(r"(user|system|assistant)\n", result.text)
+
+
+def test_a_word_is_not_placed_where_it_would_pass_another_limit():
+    rules = Count(pattern=r"\b[A-Z]\w+\b", at_most=2) * Count(pattern="Zoe", at_least=1, opener=" Zoe")
+    result = reply(rules, Says("Ann met Bob by the old mill at noon."))
+    assert result.satisfied and not result.overruled
+
+
+def test_a_separator_does_not_open_the_reply():
+    result = reply(Count(pattern=r"\*\*\*\s*\w", at_least=1, opener="\n\n***"), talker(1))
+    assert result.satisfied and not result.text.startswith("*")

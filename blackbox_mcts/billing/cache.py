@@ -23,6 +23,7 @@ from blackbox_mcts.provider import (
     TopTokens,
 )
 
+_HINTS_IN_EVERY_KEY = "stops", "avoid", "schema"  # Format 1 has these even where they are empty.
 _HUNG_UP = " hung up"
 _RISE_OF_THE_DEFAULT_LIMIT = 2048 - 512  # Users' caches hold chat replies that were asked for with either.
 
@@ -84,7 +85,7 @@ class Cached(LogitProvider):
     async def _sample_keys(self, query: Query, how: Sampling) -> list[str]:
         """The key to store under, and then the one without hints: any provider may ignore those."""
         settings: list[Any] = [how.n, how.length, how.seed, float(how.temperature), float(how.top_p)]
-        hints = {"stops": query.hints.stops, "avoid": query.hints.avoid, "schema": query.hints.schema}
+        hints = {name: value for name, value in vars(query.hints).items() if value or name in _HINTS_IN_EVERY_KEY}
         hinted = await self._keys(query, [*settings, hints]) if query.hints != Hints() else []
         # Format 1 has replies to tools that were asked for without top lists. They still answer the same request.
         unlisted = await self._keys(replace(query, top_k=0), settings) if "tools" in query.fields else []

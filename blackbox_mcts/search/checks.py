@@ -19,7 +19,7 @@ from blackbox_mcts.search.fault import Fault
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix
 from blackbox_mcts.text.messages import texts_in_a_call
 from blackbox_mcts.text.sentences import whole_sentences
-from blackbox_mcts.violation import Ask, Block, Correct, Missing, Redact, Redraft, Replace, Rewind, Violation
+from blackbox_mcts.violation import Ask, Block, Correct, Missing, Place, Redact, Redraft, Replace, Rewind, Violation
 
 # In characters.
 _PAST_A_REDACTION = 24  # A check that settles nothing has had its chance to extend the violation by then.
@@ -180,6 +180,9 @@ class Checks:
                 missing += () if constraint.format else constraint.missing(candidate)
         by_count = sorted(missing, key=lambda part: part.count)
         return list({replace(part, count=0): part for part in by_count}.values())
+
+    def is_too_short(self, prefix: Prefix) -> bool:
+        return any(part.place is Place.MORE for part in self.missing(prefix))
 
     def hints(self, prefix: Prefix, *, is_a_retry: bool) -> Hints:
         """A schema is left out after a prefix, because a server's grammar would start again there."""

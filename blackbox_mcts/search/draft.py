@@ -9,9 +9,11 @@ from blackbox_mcts.runtime.seeds import derive_seed
 from blackbox_mcts.runtime.tasks import gather
 from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.fault import Fault
+from blackbox_mcts.search.forcing import or_the_end
 from blackbox_mcts.search.model import TEMPERATURE_FOR_ANOTHER_TEXT, Model, Style
 from blackbox_mcts.search.prefix import TYPICAL_LOGPROB, Prefix, fork_of
 from blackbox_mcts.search.repair.patience import Patience
+from blackbox_mcts.search.repair.placing import outstanding
 from blackbox_mcts.search.repair.repairer import Repairer
 from blackbox_mcts.search.repetition import RepeatGuard, out_of_a_loop
 from blackbox_mcts.search.slow_checks import SlowChecks
@@ -23,6 +25,9 @@ from blackbox_mcts.violation import Ask, Block, Insert, Place, Redact, Redraft, 
 WINDOW = 12  # Tokens before a violation that a ban may still take back. Streaming holds them.
 TOKENS_OF_A_PROBE = 6  # Their likelihood says whether a word fitted before them.
 RETRIES = 5
+
+_TOKENS_FOR_PROBES = 880  # For all the missing words of a text, which count as four at least.
+_FEWEST_PROBES = 6
 
 # After a word that it did not choose, a model is less sure, and strays more. So it is cooled, unless the rest of the
 # text is long enough to begin repeating itself.
@@ -67,7 +72,7 @@ class Drafter:
         while isinstance(outcome := await self._draft(outcome), Fault):
             faults.append(fault := outcome)
             is_hopeless = self._model.exhausted or self._is_hopeless(fault)
-            ways = [] if is_hopeless else await self._repairer.ways_on(fault, self._floor, self._options.places)
+            ways = [] if is_hopeless else await self._repairer.ways_on(fault, self._floor, self._places(fault))
             if not ways or self._model.exhausted:
                 return self._best_of(faults)
             way, outcome = await self._likeliest(ways)
@@ -147,9 +152,11 @@ class Drafter:
         if not steps:
             self._advance_lead(prefix)
         unlisted = self._writer.unlisted_steps(prefix, length, style) if self._may_go_unlisted else None
-        async with contextlib.aclosing(unlisted or self._writer.steps(prefix, length, style, listed=listed)) as tokens:
+        wishes = self._repeats.wishes(prefix)
+        stream = unlisted or self._writer.steps(prefix, length, style, wishes, listed=listed)
+        async with contextlib.aclosing(stream) as tokens:
             async for token in tokens:
-                outcome = checks.advance(prefix, token)
+                outcome = checks.advance(prefix, or_the_end(checks, prefix, token) if wishes.goes_on else token)
                 if unlisted and unlisted.lacks_lists_for(prefix, outcome):
                     outcome = checks.advance(*await unlisted.fill_in(prefix, self._floor))
                 if isinstance(outcome, Fault):
@@ -176,6 +183,14 @@ class Drafter:
         options = self._options
         reads_lists = options.listed or options.taken or options.avoids_repeats or self._repeats.is_watching
         return options.commits and not reads_lists
+
+    def _places(self, fault: Fault) -> int:
+        """To try for something that is missing. Each probe sends the draft again, and a few would tell little."""
+        if not isinstance(fault.repair, Insert):
+            return 1
+        share = _TOKENS_FOR_PROBES / max(4, outstanding(self._checks.missing(fault.prefix)))
+        affordable = int(share // self._model.price(fault.prefix.size, TOKENS_OF_A_PROBE))
+        return min(affordable, self._options.places) if affordable >= _FEWEST_PROBES else 1
 
     def _style(self, prefix: Prefix, *, is_cool: bool) -> Style:
         style = self._options.style
@@ -215,7 +230,7 @@ class Drafter:
         reply = self._model.price(self._start.size, self._checks.builder.max_tokens)
         missing = 0
         if isinstance(fault.repair, Insert):
-            reply += self._model.price(fault.prefix.size, TOKENS_OF_A_PROBE) * (self._options.places - 1)
+            reply += self._model.price(fault.prefix.size, TOKENS_OF_A_PROBE) * (self._places(fault) - 1)
             missing = sum(part.count for part in self._checks.missing(fault.prefix))
         return self._patience.is_used_up(fault, missing=missing, spent=self._spent, reply=reply)
 

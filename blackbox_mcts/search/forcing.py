@@ -11,6 +11,7 @@ from blackbox_mcts.search.prefix import Prefix
 REST_OF_A_WORD = -0.5  # In nats, for each token after the first.
 
 _LEAST_ENDING = -7.0
+_LIKELY_ENDING = -2.0
 _TOKENS_FOR_AN_ENDING = 64  # How far back one is looked for.
 
 
@@ -22,6 +23,18 @@ def offered_endings(checks: Checks, prefix: Prefix, floor: int) -> Iterator[Pref
             longer = stem and logprob > _LEAST_ENDING and checks.extend(stem, Step(token, logprob=logprob, top=top))
             if longer and checks.are_met(longer):
                 yield longer
+
+
+def or_the_end(checks: Checks, prefix: Prefix, step: Step) -> Step:
+    """For a model that was kept from ending: `step`, or the end that it offered there if that is due.
+
+    A token with no text is a mark of the chat template. After it the model would write another turn.
+    """
+    listed = by_likelihood(step.top.logprobs if step.top else {})
+    end = next((Step(token, logprob=value, top=step.top) for token, value in listed if token.eos), None)
+    if not step.token.data and not step.token.eos:
+        return end or Step(Token(b"", eos=True), top=step.top)
+    return end if end and (end.logprob or 0) > _LIKELY_ENDING and not checks.is_too_short(prefix) else step
 
 
 async def spelt(model: Model, text: str, top: TopTokens | None) -> list[Step]:

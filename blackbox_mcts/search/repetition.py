@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice, takewhile
 
-from blackbox_mcts.provider import Step, by_likelihood
+from blackbox_mcts.provider import Hints, Step, by_likelihood
 from blackbox_mcts.search.checks import Checks
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.text.units import has_words
@@ -14,6 +14,7 @@ Phrase = tuple[str, ...]
 _PHRASE = 3  # Tokens.
 _WINDOW = 64  # Loops are short. Further back than this, a repeated phrase is ordinary prose.
 _REPEAT = 40  # Characters. Ordinary prose seldom says so many again.
+_TOKENS_FOR_A_LONGER_REPEAT = 10  # By a character. A long text has more to repeat, and a way off costs it more.
 
 
 class Repetition:
@@ -83,7 +84,7 @@ class RepeatGuard:
     def __init__(self, checks: Checks) -> None:
         self._checks = checks
         self._floor: int | None = None
-        self._times = 3  # Twice may be a refrain.
+        self._is_past_its_end = False
         self._ways_off: set[bytes] = set()
 
     @property
@@ -91,17 +92,29 @@ class RepeatGuard:
         return self._floor is not None
 
     def watch(self, prefix: Prefix, *, is_past_its_end: bool) -> None:
-        """From `prefix` on. A model that had finished has nothing to say twice."""
+        """From `prefix` on."""
         if not self._checks.builder.formats:
-            self._floor, self._times = prefix.size, 2 if is_past_its_end else self._times
+            self._floor = prefix.size
+            self._is_past_its_end |= is_past_its_end
 
     def way_on(self, prefix: Prefix) -> Prefix:
         """`prefix` or, if it has begun to repeat itself, the likeliest way off the repeated stretch."""
-        if self._floor is None or prefix.finish or prefix.text.count(prefix.text[-_REPEAT:]) < self._times:
+        times = 2 if self._is_past_its_end else 3  # Twice may be a refrain, but not from a model that had finished.
+        stretch = _REPEAT + prefix.size // _TOKENS_FOR_A_LONGER_REPEAT
+        if self._floor is None or prefix.finish or prefix.text.count(prefix.text[-stretch:]) < times:
             return prefix
         way = _way_off(self._checks, prefix, self._floor)
         self._ways_off.add(way.digest)
         return way
+
+    def wishes(self, prefix: Prefix) -> Hints:
+        """Each repeat, and each end that comes too soon, costs a request unless the server passes over it."""
+        goes_on = (
+            self._is_past_its_end
+            and any(each.step.top for each in prefix.lineage())
+            and self._checks.is_too_short(prefix)
+        )
+        return Hints(goes_on=goes_on, avoids_repeats=self._is_past_its_end or self.has_repeated(prefix))
 
     def has_repeated(self, prefix: Prefix) -> bool:
         return bool(self._ways_off) and any(each.digest in self._ways_off for each in prefix.lineage())

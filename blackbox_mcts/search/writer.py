@@ -48,9 +48,11 @@ class Writer:
         self._has_thought |= self._model.meter.spent.reasoning_tokens > 0
         return _THOUGHT_TOO_LONG if self._has_thought else "the reply broke off"
 
-    async def steps(self, prefix: Prefix, length: int, style: Style, *, listed: bool) -> AsyncGenerator[Step, None]:
-        """One request's tokens. Closing it hangs up."""
-        hints = self._hints(prefix, is_a_retry=self.is_a_retry)
+    async def steps(
+        self, prefix: Prefix, length: int, style: Style, wishes: Hints, *, listed: bool
+    ) -> AsyncGenerator[Step, None]:
+        """One request's tokens. Closing it hangs up. The constraints' own hints are added to `wishes`."""
+        hints = wishes | self._hints(prefix, is_a_retry=self.is_a_retry)
         how = self._sampling(prefix, hints, length, style)
         async with contextlib.aclosing(self._model.stream(prefix, how, hints, listed=listed, row=self._row)) as steps:
             may_be_bound = not prefix.size and hints != Hints() and not self._may_think
@@ -62,7 +64,7 @@ class Writer:
             else:
                 return
         self._may_think = True
-        async with contextlib.aclosing(self.steps(prefix, length, style, listed=listed)) as steps:
+        async with contextlib.aclosing(self.steps(prefix, length, style, wishes, listed=listed)) as steps:
             async for step in steps:
                 yield step
 

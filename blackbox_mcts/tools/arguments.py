@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from blackbox_mcts.constraint import Constraint, Format
-from blackbox_mcts.provider import Step, Token
+from blackbox_mcts.provider import Hints, Step, Token
 from blackbox_mcts.scorer import Candidate
 from blackbox_mcts.search.calls import tokens_of_the_calls
 from blackbox_mcts.search.checks import Checks
@@ -75,7 +75,7 @@ class ArgumentMender:
         outcome, before = self.checks.examine(start), None
         while isinstance(outcome, Prefix) and not outcome.finish and outcome is not before:
             before = prefix = outcome
-            steps = writer.steps(prefix, self.checks.builder.room(prefix), _GREEDY, listed=True)
+            steps = writer.steps(prefix, self.checks.builder.room(prefix), _GREEDY, Hints(), listed=True)
             async with contextlib.aclosing(steps):
                 async for step in steps:
                     outcome = self.checks.advance(prefix, step)

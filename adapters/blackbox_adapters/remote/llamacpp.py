@@ -16,6 +16,8 @@ from blackbox_mcts.text.messages import Message, begun_reply
 from blackbox_mcts.text.opening import THINK
 
 _FALLBACK_TEMPLATE_MARK = "<|im_start|>"  # The server uses ChatML for a model that has no template of its own.
+# The "don't repeat yourself" sampler. At a shorter length it misspells names. With no breakers it sees past a line.
+_DRY = {"dry_multiplier": 1.5, "dry_allowed_length": 5, "dry_sequence_breakers": ["\0"]}
 
 
 class LlamaCpp(Api):
@@ -69,7 +71,11 @@ class LlamaCpp(Api):
     def hint_fields(self, hints: Hints) -> Json:
         if hints.dictated:
             return {"grammar": "root ::= " + " ".join(f"<[{token.id}]>" for token in hints.dictated)}
-        return llama_hint_fields(hints)
+        return (
+            llama_hint_fields(hints)
+            | ({"ignore_eos": True} if hints.goes_on else {})
+            | (_DRY if hints.avoids_repeats else {})
+        )
 
     def read_event(self, event: Any, ask: Ask, received: Received) -> Delta:
         """A token that leaves a character unfinished has no event, so the character has only its last token's id."""

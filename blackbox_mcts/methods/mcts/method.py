@@ -81,8 +81,9 @@ class MCTS(Method):
 
 
 def _places(context: SearchContext, tuning: Tuning) -> int:
-    """How many to try for a missing word. Each costs a request, and under a cap most must be left for the text."""
+    """The most to try for a missing word. Each costs a request, and under a cap most must be left for the text."""
     costs = context.costs
     probe = costs.bill(context.setup.expected_tokens // 4, 1, TOKENS_OF_A_PROBE)
-    most = min(int(tuning.tokens_for_places // costs.price(probe)), tuning.places)
-    return next((places for places in range(most, 1, -1) if costs.affords(probe * (_PROBES_AFFORDED * places))), 1)
+    return next(
+        (places for places in range(tuning.places, 1, -1) if costs.affords(probe * (_PROBES_AFFORDED * places))), 1
+    )

@@ -76,7 +76,7 @@ class Inserter:
             return []
         draft = self._without_a_loop(fault.prefix, floor)
         missing = self._checks.missing(draft)
-        if draft is not fault.prefix and self._is_too_short(draft):
+        if draft is not fault.prefix and self._checks.is_too_short(draft):
             return [draft.but(finish=None)]
         if draft.finish:
             self._length = self._expected_length(draft, missing)
@@ -139,8 +139,5 @@ class Inserter:
         """A draft that ran out of tokens by repeating itself has nothing to offer after that."""
         start = start_of_a_loop(draft.text) if draft.finish == "length" else None
         last = draft if start is None else draft.token_at(start)
-        is_enough = last.size > floor and (self._is_too_short(draft) or not self._is_too_short(last))
+        is_enough = last.size > floor and (self._checks.is_too_short(draft) or not self._checks.is_too_short(last))
         return last.but(finish=draft.finish) if last is not draft and is_enough else draft
-
-    def _is_too_short(self, prefix: Prefix) -> bool:
-        return any(part.place is Place.MORE for part in self._checks.missing(prefix))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from blackbox_mcts.provider import TopTokens, by_likelihood
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.text.sentences import ends_if_nothing_follows
+from blackbox_mcts.text.units import has_words
 from blackbox_mcts.text.words import is_inside_a_word
 from blackbox_mcts.violation import Missing, Place
 
@@ -84,7 +85,8 @@ class Points:
         if self._text[at : at + 1] == "\n":  # The point after the model's own break is better.
             return
         if not before.strip():
-            if body[-1:] not in ("", "\n"):
+            is_a_separator = body[-1:] in ("", "\n") or (wanted > 1 and not has_words(body))
+            if not is_a_separator:
                 yield Opener(body, _UNLISTED, is_a_guess=True)
         elif had or token.token.eos or at in self._sentence_ends:
             text = "\n" * max(0, wanted - had) + body

@@ -12,7 +12,7 @@ from blackbox_mcts.search.model import Model
 from blackbox_mcts.search.prefix import Prefix
 from blackbox_mcts.search.repair.openers import Points
 from blackbox_mcts.text.words import case_that_avoids
-from blackbox_mcts.violation import Missing, Place
+from blackbox_mcts.violation import Missing, Place, Reword
 
 # All in nats.
 _COST_OF_A_TOKEN = 0.02  # For each that is thrown away: a long reply loses little unless an early point fits well.
@@ -105,6 +105,9 @@ def _written(checks: Checks, option: _Option) -> Prefix | None:
     assert token.parent
     longer = forced(checks, token.parent, steps, option.fit)
     if longer is None or not longer.text.rstrip().upper().endswith(text.strip().upper()):
+        return None
+    if_ended = checks.fault(longer.but(finish="stop"))  # A word may count against a limit only once it is whole.
+    if if_ended and isinstance(if_ended.repair, Reword):
         return None
     if not option.missing.ends_the_text or longer.finish:
         return longer
