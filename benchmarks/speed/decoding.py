@@ -1,6 +1,7 @@
 """A steered chat model beside transformers' `generate`, prompt by prompt.
 
 python benchmarks/speed/decoding.py DATA [--only stories json long-prompt] [--model NAME] [--device cuda]
+python benchmarks/speed/decoding.py DATA --only llama-cpp --url URL    a llama-server with the same weights in f16
 
 `json` needs `pip install outlines`. The peer runs in each of `--peer-dtypes`, and its best is the one to beat.
 """
@@ -15,7 +16,7 @@ import transformers
 from common import record
 from peers import beside_ours, seconds_to_fetch
 
-from blackbox_adapters import TransformersProvider
+from blackbox_adapters import RemoteProvider, TransformersProvider
 from blackbox_mcts import Ban, JsonSchema, generate
 
 TOKENS = 200
@@ -45,6 +46,18 @@ class Contest:
                 result = generate(chat, provider, self._ban, max_tokens=TOKENS, seed=seed)
                 total[dtype] += result.usage.seconds / len(result.tokens) / 4
         self._record("stories", total | Counter(floor=seconds_to_fetch(model)))
+
+    def llama_cpp(self):
+        ours, peer = self._ours(), RemoteProvider(self._flags.url, extra_body={"n_probs": 0})
+        seconds, tokens = Counter(), Counter()
+        for seed, row in enumerate(self._rows("slop/prompts.jsonl", 6)):
+            chat = asking(f"Write a short story from this idea: {row['prompt']}")
+            for name, *parts in (("peer", peer), ("auto", ours, self._ban)):
+                result = generate(chat, *parts, max_tokens=TOKENS, seed=seed)
+                seconds[name] += result.usage.seconds
+                tokens[name] += len(result.tokens)
+        theirs, own = (seconds[name] / tokens[name] for name in ("peer", "auto"))
+        record("stories beside llama.cpp", peer_seconds=theirs, auto=own / theirs)
 
     def json(self):
         import outlines
@@ -107,7 +120,8 @@ def main():
     names = ["stories", "json", "long-prompt"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", nargs="+", choices=[*names, "llama-cpp"], default=names)
+    parser.add_argument("--url")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--peer-dtypes", nargs="+", default=["float32", "bfloat16"])

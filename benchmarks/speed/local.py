@@ -10,7 +10,7 @@ import torch
 import transformers
 from common import TOKENS, prompts, record
 from peers import beside_ours, seconds_to_fetch
-from random_models import save_random_models
+from random_models import save_gpt2_and_distilbert
 
 from blackbox_adapters import ClassifierScorer, TransformersProvider
 from blackbox_adapters.local.classifier import DEFAULT_CLASSIFIER
@@ -34,7 +34,9 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--from-config", metavar="FOLDER", help="save random models there, and download nothing")
     flags = parser.parse_args()
-    writer, guide = save_random_models(flags.from_config) if flags.from_config else (DEFAULT_MODEL, DEFAULT_CLASSIFIER)
+    writer, guide = (
+        save_gpt2_and_distilbert(flags.from_config) if flags.from_config else (DEFAULT_MODEL, DEFAULT_CLASSIFIER)
+    )
     tokenizer, peers = transformers.AutoTokenizer.from_pretrained(writer), {}
     for dtype in ("float32", "bfloat16"):
         model = transformers.AutoModelForCausalLM.from_pretrained(writer, dtype=dtype).to(flags.device)

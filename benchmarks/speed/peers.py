@@ -15,7 +15,7 @@ def seconds_to_fetch(model):
     """The floor for one pass: the weights at 16 bits each, over the memory's bandwidth."""
 
     def bandwidth():
-        data = torch.ones(2**27, device=model.device)
+        data = torch.ones(2**27 if model.device.type == "cpu" else 2**31, device=model.device)
         return data.nbytes / min(timed(lambda: float(data.sum())) for _ in range(10))
 
     return 2 * model.num_parameters() / thread_for(model).submit(bandwidth).result()

@@ -1,7 +1,7 @@
 """What `serve` adds to the time of a stream.
 
 python benchmarks/speed/serving.py              200 streams at once against one, on a mock with 20 ms a token
-python benchmarks/speed/serving.py DATA URL     stories under both lists of `slop`, against calling llama-server itself
+python benchmarks/speed/serving.py DATA URL     stories under a ban, against calling llama-server itself
 """
 
 import asyncio
@@ -78,21 +78,23 @@ async def many_at_once(session):
 
 async def beside_the_server(session, data, upstream):
     ideas = [json.loads(line)["prompt"] for line in (data / "slop/prompts.jsonl").read_text().splitlines()[:STORIES]]
-    bans = (f"--ban-file={data / 'slop' / name}" for name in ("phrases.txt", "more_phrases.txt"))
-    totals = {"direct": [0, 0, 0], "serve": [0, 0, 0]}
-    with serving("--url", upstream, *bans) as url:
-        for seed, idea in enumerate(ideas):
-            request, fields = (
-                f"Write a short story from this idea: {idea}",
-                {"seed": seed, "temperature": 1, "top_p": 0.9},
-            )
-            await stream(session, f"{upstream}/v1", request, max_tokens=1)  # So that both find the prompt in the cache.
-            for name, where in (("direct", f"{upstream}/v1"), ("serve", url)):
-                text, first, whole = await stream(session, where, request, max_tokens=200, **fields)
-                totals[name] = [a + b for a, b in zip(totals[name], (len(text), first, whole), strict=True)]
-    (size, _, direct), (our_size, first, ours) = totals.values()
-    pace = ours / our_size / (direct / size)
-    record("stories through serve", first_text=first / ours, time_a_character=pace)
+    requests = [f"Write a short story from this idea: {idea}" for idea in ideas]
+    slop = [f"--ban-file={data / 'slop' / name}" for name in ("phrases.txt", "more_phrases.txt")]
+    # Where nothing is broken, a temperature of 0 gives both sides the same text.
+    for name, bans, temperature in (("a ban that is never broken", ["--ban=zeppelin"], 0), ("stories", slop, 1)):
+        with serving("--url", upstream, *bans) as url:
+            direct, ours = [], []
+            for seed, request in enumerate(requests):
+                fields = {"seed": seed, "temperature": temperature, "top_p": 0.9, "max_tokens": 200}
+                await stream(session, f"{upstream}/v1", request, max_tokens=1)  # Both then find the prompt cached.
+                direct.append(await stream(session, f"{upstream}/v1", request, **fields))
+                ours.append(await stream(session, url, request, **fields))
+        first_text = sum(first for _, first, _ in ours) / sum(whole for _, _, whole in ours)
+        record(f"{name} through serve", first_text=first_text, time_a_character=pace(ours) / pace(direct))
+
+
+def pace(streams):
+    return sum(whole for _, _, whole in streams) / sum(len(text) for text, _, _ in streams)
 
 
 async def main():
