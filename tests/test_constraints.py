@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 
 import pytest
 import regex
@@ -23,6 +24,7 @@ from blackbox_mcts import (
     generate,
     hard,
 )
+from blackbox_mcts.constraints.expressions import MATCH_SECONDS, in_time
 from fake_server import FakeServer
 from fakes import METHODS, Script, Table, each_method, toy_score
 
@@ -204,6 +206,17 @@ def test_max_sentences(text, count, kept):
 def test_a_pattern_that_backtracks_without_end_is_stopped():
     with pytest.raises(ScorerError, match="time limit"):
         generate("P", Script("a" * 60, "!"), Regex("(a|aa|aaa)+(a?){9}\\1b"), max_tokens=3)
+
+
+def test_a_quick_pattern_is_not_blamed_for_a_stall():
+    stalls = [MATCH_SECONDS + 0.05]
+
+    def count_words(timeout):
+        matches = regex.compile(r"\w+").finditer("a b " * 1000, timeout=timeout)
+        time.sleep(stalls.pop() if stalls else 0)
+        return len(list(matches))
+
+    assert in_time(count_words) == 2000
 
 
 @pytest.mark.parametrize(

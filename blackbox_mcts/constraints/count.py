@@ -7,10 +7,9 @@ from dataclasses import replace
 import regex
 
 from blackbox_mcts.constraints.expressions import (
-    MATCH_SECONDS,
+    all_matches,
     compile_pattern,
     every_way,
-    in_time,
     lone_characters,
     undecided,
 )
@@ -158,8 +157,7 @@ class Count(Placed):
 
 def _scanner_for(pattern: regex.Pattern[str], looks_around: bool) -> Scanner:
     def scan(text: str, start: int) -> Iterator[Span]:
-        with in_time():
-            yield from (found.span() for found in pattern.finditer(text, start, timeout=MATCH_SECONDS) if found[0])
+        return (found.span() for found in all_matches(pattern, text, start) if found[0])
 
     return Scanner(scan, functools.partial(undecided, every_way(pattern), looks_around=looks_around))
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from itertools import islice
+from typing import TypeVar
 
 import regex
 
@@ -12,10 +13,13 @@ from blackbox_mcts.errors import InputError, ScorerError
 
 MAX_PATTERN_CHARACTERS = 100_000
 MATCH_SECONDS = 0.25  # The other generations on an event loop wait for a match.
+TOO_SLOW = f"the pattern passed its time limit of {MATCH_SECONDS:g} s on one text; rewrite its nested repetition."
 
-_SECONDS_FOR_EVERY_WAY = 0.01
+_SECONDS_FOR_A_FIRST_TRY = _SECONDS_FOR_EVERY_WAY = 0.01
 _LARGEST_UNROLLED = 200_000
 _MOST_HINTED = 4096  # Characters.
+
+Found = TypeVar("Found")
 
 
 class SlowCheckError(ScorerError):
@@ -54,10 +58,9 @@ def lone_characters(pattern: regex.Pattern[str]) -> str:
     """Those that match alone, and so wherever they stand."""
     if Syntax(pattern.pattern).looks_around:
         return ""
-    with in_time():
-        blocks = (block for block in _blocks_of_characters() if pattern.search(block, timeout=MATCH_SECONDS))
-        found = (lone for block in blocks for lone in block if pattern.fullmatch(lone, timeout=MATCH_SECONDS))
-        return "".join(islice(found, _MOST_HINTED))
+    blocks = (block for block in _blocks_of_characters() if in_time(pattern.search, block))
+    found = (lone for block in blocks for lone in block if in_time(pattern.fullmatch, lone))
+    return "".join(islice(found, _MOST_HINTED))
 
 
 @functools.cache
@@ -67,11 +70,13 @@ def _blocks_of_characters() -> list[str]:
     return [characters[start : start + 64] for start in range(0, len(characters), 64)]
 
 
-@contextlib.contextmanager
-def in_time() -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError:
-        raise SlowCheckError(
-            f"the pattern passed its time limit of {MATCH_SECONDS:g} s on one text; rewrite its nested repetition."
-        ) from None
+def in_time(match: Callable[..., Found], *arguments: object, **options: object) -> Found:
+    """Calls `match` with a `timeout`. That also runs out while the process is stalled, so there are two tries."""
+    for seconds in (_SECONDS_FOR_A_FIRST_TRY, MATCH_SECONDS):
+        with contextlib.suppress(TimeoutError):
+            return match(*arguments, **options, timeout=seconds)
+    raise SlowCheckError(TOO_SLOW)
+
+
+def all_matches(pattern: regex.Pattern[str], text: str, start: int = 0) -> list[regex.Match[str]]:
+    return in_time(lambda timeout: list(pattern.finditer(text, start, timeout=timeout)))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from blackbox_mcts.constraint import Constraint, checked_on_fail
 from blackbox_mcts.constraints.expressions import (
-    MATCH_SECONDS,
     compile_pattern,
     every_way,
     in_time,
@@ -82,8 +81,7 @@ class Forbid(Constraint):
 
     def _match(self, text: str, start: int, finished: bool) -> tuple[int, int] | None:
         """The first from `start` on, unless more text could undo it."""
-        with in_time():
-            match = self._pattern.search(text, start, timeout=MATCH_SECONDS) if start <= len(text) else None
+        match = in_time(self._pattern.search, text, start) if start <= len(text) else None
         if match and (finished or not self.looks_around or match.start() < self._undecided(text, start)):
             return match.span()
         return None

@@ -11,7 +11,14 @@ import regex
 
 from blackbox_mcts.constraint import Constraint, Format
 from blackbox_mcts.constraints.automaton import Automaton
-from blackbox_mcts.constraints.expressions import MATCH_SECONDS, compile_pattern, every_way, in_time
+from blackbox_mcts.constraints.expressions import (
+    MATCH_SECONDS,
+    TOO_SLOW,
+    SlowCheckError,
+    compile_pattern,
+    every_way,
+    in_time,
+)
 from blackbox_mcts.constraints.syntax import Syntax
 from blackbox_mcts.result import Verdict
 from blackbox_mcts.scorer import Candidate, space_before
@@ -114,17 +121,15 @@ class Regex(Constraint):
 
     def _matches(self, pattern: regex.Pattern[str], text: str, *, partial: bool) -> bool:
         forms = dict.fromkeys([text.removeprefix(" "), text])
-        with in_time():
-            return any(pattern.fullmatch(form, partial=partial, timeout=MATCH_SECONDS) for form in forms)
+        return any(in_time(pattern.fullmatch, form, partial=partial) for form in forms)
 
     def _next_steps(self, text: str) -> list[str]:
-        with in_time():
-            deadline, steps = time.thread_time() + MATCH_SECONDS, []
-            for step in self._steps:
-                if self.may_start_with(text + step):
-                    steps.append(step)
-                if time.thread_time() > deadline:
-                    raise TimeoutError
+        deadline, steps = time.thread_time() + MATCH_SECONDS, []
+        for step in self._steps:
+            if self.may_start_with(text + step):
+                steps.append(step)
+            if time.thread_time() > deadline:
+                raise SlowCheckError(TOO_SLOW)
         return steps
 
     def _forced_run(self, text: str, run: str) -> str:

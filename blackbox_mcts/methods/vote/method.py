@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 from blackbox_mcts.billing.budget import Bill
-from blackbox_mcts.constraints.expressions import MATCH_SECONDS, compile_pattern, in_time
+from blackbox_mcts.constraints.expressions import all_matches, compile_pattern
 from blackbox_mcts.errors import InputError, ScorerError, describe, require_between, require_count
 from blackbox_mcts.method import Method
 from blackbox_mcts.methods.vote.lockstep import shortest_first
@@ -125,8 +125,7 @@ def answer_reader(answer: Answer | str | None) -> Answer:
     pattern = compile_pattern(answer)
 
     def last_match(text: str) -> Hashable | None:
-        with in_time():
-            *_, found = None, *pattern.finditer(text, timeout=MATCH_SECONDS)
+        *_, found = None, *all_matches(pattern, text)
         return as_answer(found[min(1, pattern.groups)] or "") if found else None
 
     return last_match
