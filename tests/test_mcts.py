@@ -179,3 +179,18 @@ def test_only_the_best_of_some_siblings_is_read_a_second_time():
 
     generate("red", Table(), TwoViews(), method=MCTS(screen_words=False), max_tokens=20, seed=0)
     assert 0 < views[""] < 0.6 * views["red"]
+
+
+def test_under_a_long_prompt_it_goes_back_when_texts_fail_at_their_very_end():
+    def table(text):
+        return {f" n{len(text.split()) - 300}{letter}": math.log(1 / 4) for letter in "abcd"}
+
+    finished = {}
+
+    def score(text):
+        return 0.001 if "n119" in text and finished.setdefault(text, len(finished)) < 4 else 0.999
+
+    with FakeServer(table) as server, RemoteProvider(server.url) as model:
+        result = generate(" red" * 300, model, score, max_tokens=120, seed=0)
+    assert result.satisfied
+    assert result.usage.billed_tokens < 16 * 120

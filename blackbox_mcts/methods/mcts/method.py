@@ -64,8 +64,8 @@ class MCTS(Method):
         if self.step or context.setup.step:
             return usual * wanted, longest * (tuning.fewest_replies + 1) * wanted
         plan = make_plan(context, tuning)
-        largest = plan.bill() * max(1, plan.allowance / costs.price(plan.bill()))
-        # The allowance is checked before each wave, so only what runs to the end can pass it.
+        largest = plan.bill() * max(1, plan.limit / costs.price(plan.bill()))
+        # The limit is checked before each wave, so only what runs to the end can pass it.
         if plan.first_draft:
             largest += longest * 2
         largest += (longest - usual) * tuning.widest

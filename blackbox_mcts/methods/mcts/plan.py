@@ -28,11 +28,11 @@ class Stage:
 class Plan:
     stages: list[Stage]
     allowance: float
+    limit: float  # With what it may spend on going back, while no text is satisfied.
     first_draft: Bill | None  # None: the model's own reply is not tried alone first.
 
-    def bill(self, start: int = 0, share: float = 1.0) -> Bill:
-        later = (stage for stage in self.stages if stage.start >= start)
-        return sum((stage.wave_bill * max(1, stage.waves * share) for stage in later), Bill())
+    def bill(self, share: float = 1.0) -> Bill:
+        return sum((stage.wave_bill * max(1, stage.waves * share) for stage in self.stages), Bill())
 
 
 def make_plan(context: SearchContext, tuning: Tuning, *, in_one_step: bool = False) -> Plan:
@@ -55,6 +55,8 @@ def _plans(context: SearchContext, tuning: Tuning, in_one_step: bool) -> Iterato
     shortest = max(tuning.span, math.ceil(resend / tuning.widest))  # Its samples cost as much as its prompt.
     while replies:
         allowance = context.costs.price(context.costs.bill(0, replies, length))
+        twice = context.costs.bill(0, min(2 * replies, tuning.most_replies), length)
+        limit = context.costs.price(twice) if context.costs.affords(twice) else allowance
         draft = (
             context.costs.bill(0, 1, length) if resend <= tuning.first_draft_share * allowance and replies > 2 else None
         )
@@ -63,11 +65,11 @@ def _plans(context: SearchContext, tuning: Tuning, in_one_step: bool) -> Iterato
                 share = (allowance - resend if draft else allowance) / (len(edges) - 1)
                 for splits in (True, False):
                     stages = [_stage(context, tuning, *step, share, tuning.widest, splits) for step in pairwise(edges)]
-                    yield Plan(stages=stages, allowance=allowance, first_draft=draft)
+                    yield Plan(stages=stages, allowance=allowance, limit=limit, first_draft=draft)
         for first, splits in ((draft, True), (None, False)):
             share = allowance - context.costs.price(first or Bill())
             stage = _stage(context, tuning, 0, length, share, replies, splits)
-            yield Plan(stages=[stage], allowance=allowance, first_draft=first)
+            yield Plan(stages=[stage], allowance=allowance, limit=limit, first_draft=first)
         replies //= 2
 
 

@@ -32,6 +32,7 @@ class Widening:
         self._screen = WordScreen(context) if screen_words else None
         self._repetition = Repetition(context.setup.chosen) if avoid_repeats else None
         self._planned = 0.0  # Billed tokens as planned, not as metered: a cache or a retry must not change the text.
+        self._allowance = self._plan.allowance
         self._root = Node(rating=Rating(prefix=context.root))
         self._nodes: dict[bytes, Node] = {}
         self._by_depth: dict[int, list[Node]] = defaultdict(list, {0: [self._root]})
@@ -45,9 +46,9 @@ class Widening:
             return [self._best.rating.prefix]
         if not self._is_good(self._best):
             await self._descend(depth)
-        returns, length = 0, context.setup.expected_tokens
+        returns, length, self._allowance = 0, context.setup.expected_tokens, self._plan.limit
         while self._should_go_back(returns) and (node := select_anywhere(self._nodes.values(), length)):
-            if self._planned + context.costs.price(self._plan.bill(node.depth, share=0)) > self._plan.allowance:
+            if not self._can_pay(context.costs.bill(node.rating.prefix.size, 1, length - node.depth)):
                 break
             planned, returns = self._planned, returns + 1
             await self._descend(node.depth)
@@ -92,7 +93,7 @@ class Widening:
         return next(stage for stage in self._plan.stages if stage.start == depth)
 
     def _can_pay(self, bill: Bill) -> bool:
-        return self._planned + self._context.costs.price(bill) <= self._plan.allowance + 1e-6
+        return self._planned + self._context.costs.price(bill) <= self._allowance + 1e-6
 
     async def _draft(self, start: Node, *, to_the_end: bool = False) -> int:
         """One draft of the rest, hung up if its value falls. Returns the depth to go on from."""
