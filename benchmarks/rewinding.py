@@ -38,7 +38,8 @@ def suites(data):
         "never-broken": Suite(Ban(["zeppelin"]) * Forbid("§"), "zeppelin|§", 4, 60),
         "no-comma": Suite(Forbid(","), ",", 4, 120),
         "lower-case": Suite(Forbid(r"\p{Lu}"), "[A-Z]", 4, 120),
-        "long-prompt": Suite(Ban(["story"]), r"(?i)\bstory\b", 6, 300, context_words=2000),
+        # The prompt holds the word, so by default it would count as a fact, and be redacted.
+        "long-prompt": Suite(Ban(["story"], on_fail="rewind"), r"(?i)\bstory\b", 6, 300, context_words=2000),
     }
 
 
@@ -98,6 +99,8 @@ async def main():
     chosen = {name: suite for name, suite in suites(flags.data).items() if name in (flags.suite or [name])}
     rows = Rows(flags.out / f"rewinding-{flags.name or place_of(flags)}{'-tuning' * bool(flags.tuning)}.jsonl")
     model = provider_for(flags)
+    # A remote provider remembers how often its drafts were rewound, which must not pass from one suite to the next.
+    models = {name: provider_for(flags) if flags.url else model for name in chosen}
     # Top lists slow llama-server down, and someone who asks once has no use for them.
     plain = RemoteProvider(flags.url, extra_body={"n_probs": 0}) if flags.url and flags.api == "auto" else model
 
@@ -106,7 +109,7 @@ async def main():
         prompt = prompt_for(flags.data, suite, row)
         await agenerate(prompt, model, max_tokens=1)  # So that both find the prompt in the cache.
         once = await measure(prompt, plain, None, suite, row, Sample())
-        ours = await measure(prompt, model, suite.scorer, suite, row)
+        ours = await measure(prompt, models[name], suite.scorer, suite, row)
         rows.all.append({"suite": name, "row": row, "method": "ask once"} | once)
         rows.add({"suite": name, "row": row, "method": "mcts"} | ours)
 
